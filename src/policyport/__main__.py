@@ -1,0 +1,3 @@
+from policyport.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The operations that join importers, export, parity, benchmarks and reports."""

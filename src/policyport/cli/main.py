@@ -1,0 +1,38 @@
+"""The `policyport` program: its commands, and the exit status of each kind of failure."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from policyport.cli.console import tell
+from policyport.contract.errors import InputError, PolicyportError
+
+# Each is the function `command` in the module of that name.
+COMMANDS = ("export", "check", "bench", "report", "compare", "inspect", "families", "suite", "compile")
+
+app = typer.Typer(
+    help="Export reinforcement-learning policies, prove the files right, and time them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.callback()(lambda: None)
+for name in COMMANDS:
+    if find_spec(f"policyport.cli.{name}"):
+        module = import_module(f"policyport.cli.{name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="policyport")
+    except PolicyportError as error:
+        tell(f"error: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        tell(f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        sys.exit(InputError.exit_status)

@@ -1,0 +1,1 @@
+"""Writers for each model format, and for the bundle that holds them."""

@@ -1,0 +1,1 @@
+"""Script-compatible building blocks that families and importers share."""

@@ -1,0 +1,52 @@
+"""The control step: one pure, scriptable function from named inputs to named outputs."""
+
+from torch import Tensor, nn
+
+from policyport.models.network import Network
+from policyport.models.step.encoder import Encoder
+from policyport.models.step.heads import Head
+from policyport.models.step.memory import Memory
+
+
+class Step(nn.Module):
+    """Encode, recall, run the network, choose the action, remember.
+
+    The result holds every output port and `scores`, among other values.
+    """
+
+    __constants__ = ("reads_reward", "network_noise", "extras")
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        memory: Memory | None,
+        network: Network,
+        head: Head | None,
+        network_noise: int,
+        extras: bool,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.memory, self.network, self.head = encoder, memory, network, head
+        self.reads_reward = memory is not None and memory.reads_reward
+        self.network_noise, self.extras = network_noise, extras
+
+    def forward(self, ports: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self.run(ports, self.extras)
+
+    def run(self, ports: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
+        inputs: dict[str, Tensor] = self.encoder(ports)
+        timelines: list[Tensor] = []
+        if self.reads_reward:
+            inputs["rewards"] = ports["reward"]
+        if self.memory is not None:
+            views, timelines = self.memory.read(ports["state"], inputs)
+            inputs.update(views)
+        if self.network_noise > 0:
+            noise, ports = ports["noise"], ports.copy()
+            inputs["noise"], ports["noise"] = noise[:, : self.network_noise], noise[:, self.network_noise :]
+        made = self.network.act(inputs, extras)
+        if self.head is not None:
+            made.update(self.head(made, ports))
+        if self.memory is not None:
+            made["next_state"] = self.memory.write(timelines, made)
+        return made

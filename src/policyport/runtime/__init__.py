@@ -1,0 +1,1 @@
+"""One Runner per backend, and the Agent that drives any of them."""

@@ -1,0 +1,166 @@
+"""The agent: a runner with its memory, behind checked NumPy calls."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from policyport.contract import spaces
+from policyport.contract.errors import InputError, NonFiniteOutput
+from policyport.contract.ports import Array, Arrays
+from policyport.runtime.binding import Binding
+from policyport.runtime.feeding import Feeder, row_flags
+from policyport.runtime.runner import Runner
+
+# Up to here a dot product with zeros finds a NaN or infinity sooner than isfinite does, and stays on one thread.
+_DOT_LIMIT = 4096
+
+
+def _finite_probe(floats: Array) -> Callable[[], Any]:
+    """A call whose result is true if any value is not finite."""
+    if floats.size <= _DOT_LIMIT:
+        return partial(np.vdot, np.zeros_like(floats), floats)
+    return lambda: not np.isfinite(floats).all()
+
+
+class Agent:
+    """Acts on one observation or a batch. Not safe to share between threads: load one for each."""
+
+    def __init__(self, runner: Runner, seed: int | None = None) -> None:
+        self.runner, self.spec = runner, runner.spec
+        self.backend, self.device = runner.backend, runner.placement.device
+        self._feeder = Feeder(self.spec)
+        self._random = np.random.default_rng(seed)
+        names = self.spec.input_names
+        self._has_state, self._reads_reward = "state" in names, "reward" in names
+        self._masked, self._samples = "mask" in names, "noise" in names
+        self._float64_ports = [port.name for port in self.spec.inputs if port.dtype == "float64"]
+        self._hybrid = "action_params" in self.spec.output_names
+        # The array types that need no check beyond their shape and the one for NaN.
+        plain = names[0] == "obs" and not self._masked
+        by_port = {"float32": "fd", "float64": "fd", "uint8": "B"}
+        self._plain_types = by_port.get(self.spec.inputs[0].dtype, "") if plain else ""
+        self._holds_memory = False
+        self._binding: Binding | None = None
+        self._leading: tuple[int, ...] | None = None
+        self._plain_shape: tuple[int, ...] | None = None
+
+    def act(self, obs: Any, reward: Any = None, mask: Any = None) -> Any:
+        """The action for `env.step`, as a new array; a hybrid action comes nested as its space is.
+
+        `reward` is the previous step's, for a policy that reads it. `mask` is true where an action is allowed.
+        A call that raises leaves the memory as it was.
+        """
+        if (
+            type(obs) is np.ndarray
+            and obs.shape == self._plain_shape
+            and obs.dtype.char in self._plain_types
+            and mask is None
+        ):
+            self._obs[...] = obs
+        else:
+            self._feed(obs, mask)
+        if self._has_side_inputs:
+            self._feed_side_inputs(reward)
+        self._run()
+        if self._found_non_finite():
+            self._raise_non_finite()
+        if self._has_state:
+            self._keep_state()
+            self._holds_memory = True
+        return self._copy_action()
+
+    def reset(self, done: Any = None) -> None:
+        """Start a new episode in every row, or in the rows where the boolean `done` is true."""
+        binding = self._binding
+        if binding is None or not self._holds_memory:
+            return
+        rows = np.ones(binding.batch, np.bool_)
+        if done is not None:
+            rows[...] = row_flags("done", done, ((1,), ()) if binding.batch == 1 else ((binding.batch,),))
+        if rows.any():
+            binding.clear_state(rows)
+            self._holds_memory = not rows.all()
+
+    @property
+    def state(self) -> Array | None:
+        """A copy of the memory, [batch, S]. None before the first step, or if the policy has none."""
+        return self._binding.read_state() if self._binding is not None and self._has_state else None
+
+    @property
+    def outputs(self) -> Arrays:
+        """Copies of the last step's outputs, such as those exported with `--outputs`."""
+        arrays = {} if self._binding is None else self._binding.outputs
+        return {name: self._as_called(array).copy() for name, array in arrays.items() if name != "next_state"}
+
+    def _feed(self, obs: Any, mask: Any) -> None:
+        arrays, leading = self._feeder.observations(obs)
+        if self._masked or mask is not None:
+            arrays["mask"] = self._feeder.mask(mask, math.prod(leading))
+        if leading != self._leading:
+            self._bind(leading)
+        for name, array in arrays.items():
+            self._inputs[name][...] = array
+
+    def _feed_side_inputs(self, reward: Any) -> None:
+        inputs = self._inputs
+        for name in self._float64_ports:
+            if not np.isfinite(inputs[name]).all():
+                self._raise_non_finite()
+        if self._reads_reward:
+            if reward is None and self._holds_memory:
+                raise InputError("This policy reads the previous step's reward. Pass reward= after the first step.")
+            if type(reward) is float and len(inputs["reward"]) == 1:
+                inputs["reward"][0] = reward
+            else:
+                inputs["reward"][...] = 0 if reward is None else self._feeder.reward(reward, len(inputs["reward"]))
+        if self._samples:
+            self._random.standard_normal(dtype=np.float32, out=inputs["noise"])
+
+    def _bind(self, leading: tuple[int, ...]) -> None:
+        batch, binding = math.prod(leading), self._binding
+        if binding is None or binding.batch != batch:
+            if binding is not None and self._holds_memory:
+                raise InputError(
+                    f"The agent holds memory for a batch of {binding.batch}, and got a batch of {batch}. "
+                    "Call reset() before changing the batch size."
+                )
+            binding = self._binding = self.runner.bind(batch)
+        self._leading, self._inputs = leading, binding.inputs
+        self._has_side_inputs = bool(self._float64_ports) or self._reads_reward or self._samples
+        self._run, self._keep_state = binding.run, binding.keep_state
+        self._found_non_finite = _finite_probe(binding.floats)
+        self._obs = self._as_called(binding.inputs[self.spec.inputs[0].name])
+        self._plain_shape = self._obs.shape
+        action = self._as_called(binding.outputs[self.spec.outputs[0].name])
+        self._copy_action: Callable[[], Any] = self._hybrid_action if self._hybrid else action.copy
+
+    def _as_called(self, array: Array) -> Array:
+        """A view without the batch axis, if the caller passed a single observation."""
+        return array if self._leading else array[0, ...]
+
+    def _hybrid_action(self) -> tuple[Any, ...]:
+        space, outputs = self.spec.action_space, self.outputs
+        assert isinstance(space, spaces.Tuple)
+        params, parts, start = outputs["action_params"], [], 0
+        for box in spaces.hybrid_parts(space)[1]:
+            parts.append(params[..., start : start + box.size].reshape(*params.shape[:-1], *box.shape))
+            start += box.size
+        nested = isinstance(space.spaces[1], spaces.Tuple)
+        return (outputs["action"], tuple(parts)) if nested else (outputs["action"], *parts)
+
+    def _raise_non_finite(self) -> NoReturn:
+        assert self._binding is not None
+        for name, array in self._inputs.items():
+            if name != "state" and not np.isfinite(array).all():
+                place = np.argwhere(~np.isfinite(self._as_called(array)))[0].tolist()
+                raise InputError(
+                    f"{name} holds NaN or infinity at {place}, or a value too large for {array.dtype}. "
+                    "Fix its source; the agent's memory is unchanged."
+                )
+        raise NonFiniteOutput(
+            "The policy's output is NaN or infinite. Check that the observation is in the range and units "
+            "of training; the agent's memory is unchanged."
+        )
