@@ -9,7 +9,7 @@ from policyport.contract.manifest import FORMAT_FILES, WEIGHTS
 from policyport.contract.ports import Arrays
 from policyport.models.step.blueprint import load_policy
 from policyport.models.step.policy import Policy
-from policyport.runtime.runner import Placement, Runner
+from policyport.runtime.runner import Placement
 from policyport.runtime.torch_runner import TorchRunner, to_array
 
 
@@ -46,5 +46,5 @@ def rebuild(artifact: Artifact) -> Policy:
     return load_policy(artifact.read(FORMAT_FILES["eager"]), artifact.read(WEIGHTS))
 
 
-def load(artifact: Artifact, placement: Placement) -> Runner:
+def load(artifact: Artifact, placement: Placement) -> TorchRunner:
     return EagerRunner(rebuild(artifact), placement)

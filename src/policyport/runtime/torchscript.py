@@ -13,7 +13,7 @@ from policyport.contract.bundle import Artifact
 from policyport.contract.errors import InputError
 from policyport.contract.manifest import FORMAT_FILES
 from policyport.contract.ports import SPEC_KEY, StepSpec
-from policyport.runtime.runner import Placement, Runner, embedded_spec
+from policyport.runtime.runner import Placement, embedded_spec
 from policyport.runtime.torch_runner import TorchRunner, torch_device
 
 
@@ -52,5 +52,5 @@ def from_bytes(data: bytes, placement: Placement) -> TorchScriptRunner:
     return TorchScriptRunner(module, embedded_spec(extra_files[SPEC_KEY]), placement)
 
 
-def load(artifact: Artifact, placement: Placement) -> Runner:
+def load(artifact: Artifact, placement: Placement) -> TorchRunner:
     return from_bytes(artifact.read(FORMAT_FILES["torchscript"]), placement)
