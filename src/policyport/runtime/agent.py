@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from ctypes import c_bool
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from policyport.contract.ports import Array, Arrays
 from policyport.runtime.binding import Binding
 from policyport.runtime.feeding import Feeder, row_flags
 from policyport.runtime.runner import Runner
+from policyport.runtime.shortcut import AgentHooks
 
 # Up to here a dot product with zeros finds a NaN or infinity sooner than isfinite does, and stays on one thread.
 _DOT_LIMIT = 4096
@@ -42,10 +44,16 @@ class Agent:
         plain = names[0] == "obs" and not self._masked
         by_port = {"float32": "fd", "float64": "fd", "uint8": "B"}
         self._plain_types = by_port.get(self.spec.inputs[0].dtype, "") if plain else ""
-        self._holds_memory = False
+        self._holds_memory = c_bool()
         self._binding: Binding | None = None
         self._leading: tuple[int, ...] | None = None
         self._plain_shape: tuple[int, ...] | None = None
+        self._shortcut = runner.shortcut(
+            AgentHooks(self.act, self._raise_non_finite, self._draw_noise, self._hybrid_action, self._holds_memory)
+        )
+        # A subclass's own `act` must see every call.
+        if self._shortcut and type(self).act is Agent.act:
+            vars(self)["act"] = self._shortcut.act
 
     def act(self, obs: Any, reward: Any = None, mask: Any = None) -> Any:
         """The action for `env.step`, as a new array; a hybrid action comes nested as its space is.
@@ -69,7 +77,7 @@ class Agent:
             self._raise_non_finite()
         if self._has_state:
             self._keep_state()
-            self._holds_memory = True
+            self._holds_memory.value = True
         return self._copy_action()
 
     def reset(self, done: Any = None) -> None:
@@ -82,7 +90,7 @@ class Agent:
             rows[...] = row_flags("done", done, ((1,), ()) if binding.batch == 1 else ((binding.batch,),))
         if rows.any():
             binding.clear_state(rows)
-            self._holds_memory = not rows.all()
+            self._holds_memory.value = not rows.all()
 
     @property
     def state(self) -> Array | None:
@@ -117,7 +125,10 @@ class Agent:
             else:
                 inputs["reward"][...] = 0 if reward is None else self._feeder.reward(reward, len(inputs["reward"]))
         if self._samples:
-            self._random.standard_normal(dtype=np.float32, out=inputs["noise"])
+            self._draw_noise()
+
+    def _draw_noise(self) -> None:
+        self._random.standard_normal(dtype=np.float32, out=self._inputs["noise"])
 
     def _bind(self, leading: tuple[int, ...]) -> None:
         batch, binding = math.prod(leading), self._binding
@@ -136,6 +147,8 @@ class Agent:
         self._plain_shape = self._obs.shape
         action = self._as_called(binding.outputs[self.spec.outputs[0].name])
         self._copy_action: Callable[[], Any] = self._hybrid_action if self._hybrid else action.copy
+        if self._shortcut:
+            self._shortcut.follow(binding, bool(leading), action)
 
     def _as_called(self, array: Array) -> Array:
         """A view without the batch axis, if the caller passed a single observation."""

@@ -9,6 +9,7 @@ from policyport.contract.errors import InputError
 from policyport.contract.ports import Array, Arrays, StepSpec
 from policyport.contract.record import first_problem
 from policyport.runtime.binding import Binding
+from policyport.runtime.shortcut import AgentHooks, Shortcut
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Runner(ABC):
 
         binding.run = run
         return binding
+
+    def shortcut(self, hooks: AgentHooks) -> Shortcut | None:
+        """A faster `act` for one agent, if this backend has one."""
+        return None
 
     def device_seconds(self, inputs: Arrays, calls: int) -> list[float] | None:
         """The time of each of `calls` steps with inputs and outputs left on the GPU. None on a CPU."""
