@@ -1,0 +1,1 @@
+"""Checkpoints and live objects -> policies, one importer for each source library."""

@@ -1,0 +1,97 @@
+"""`import_policy`: finds the importer for a source.
+
+An importer of files is a module with `recognises(checkpoint) -> bool` and `load(checkpoint, options)`, and
+a row below. An importer of live objects has the same two functions, which take the object.
+"""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from policyport.contract.errors import InputError
+from policyport.importers.checkpoint import Checkpoint, Kind
+from policyport.importers.folders import checkpoint_in
+from policyport.importers.options import ImportOptions
+from policyport.importers.readers.archive import Archive, map_file
+from policyport.importers.readers.inert import Inert
+from policyport.importers.readers.limits import listing
+from policyport.models.step.policy import Policy
+
+if TYPE_CHECKING:
+    from policyport.importers.foreign import ForeignPolicy
+
+
+class Importer(NamedTuple):
+    # Completes "This option does not apply to ...".
+    source: str
+    module: str
+    # The containers that it is asked about. With none, it takes live objects.
+    kinds: tuple[Kind, ...]
+    options: tuple[str, ...]
+
+    def code(self) -> ModuleType:
+        return import_module(f"policyport.importers.{self.module}")
+
+
+IMPORTERS: tuple[Importer, ...] = ()
+
+
+def import_policy(source: Any, **options: Any) -> "Policy | ForeignPolicy":
+    """Turn a checkpoint file, the folder of a run or a live model into a policy that can be exported.
+
+    `options` are the fields of `ImportOptions`. One that does not apply to the source is an error.
+    """
+    parsed = ImportOptions.parse(options)
+    if isinstance(source, str | os.PathLike):
+        source = _locate(Path(source).expanduser())
+    importer = _importer_for(source)
+    if importer is None:
+        raise _unrecognised(source)
+    parsed.refuse_others(importer.options, importer.source)
+    with torch.random.fork_rng(devices=[]):  # Initialising layers must not move the caller's random stream.
+        policy: Policy | ForeignPolicy = importer.code().load(source, parsed)
+    if parsed.name is not None:
+        policy.source = policy.source.model_copy(update={"name": parsed.name})
+    return policy
+
+
+def _locate(path: Path) -> Checkpoint:
+    zipped = Path(f"{path}.zip")  # Stable-Baselines3 adds the suffix when it saves and loads.
+    checkpoint = Checkpoint.at(zipped if not os.path.lexists(path) and os.path.lexists(zipped) else path)
+    if checkpoint.kind == "folder" and _importer_for(checkpoint) is None:
+        return checkpoint_in(path, lambda candidate: _importer_for(candidate) is not None)
+    return checkpoint
+
+
+def _importer_for(source: Any) -> Importer | None:
+    for importer in IMPORTERS:
+        asked = source.kind in importer.kinds if isinstance(source, Checkpoint) else not importer.kinds
+        if asked and importer.code().recognises(source):
+            return importer
+    return None
+
+
+def _unrecognised(source: Any) -> InputError:
+    if not isinstance(source, Checkpoint):
+        return InputError(
+            f"Cannot import a {type(source).__name__}. Pass a path, a Stable-Baselines3 model or an nn.Module."
+        )
+    if source.kind == "zip":
+        names = Archive(map_file(source.path), str(source.path)).names
+        advice = "Unpack it and pass the checkpoint inside."
+        if "parameter_list" in names:
+            advice = "It is from the TensorFlow Stable Baselines, which is not supported."
+        return InputError(f"{source.path} is a zip of {listing(names) or 'nothing'}, not a checkpoint. {advice}")
+    contents = source.contents
+    found = f"a {contents.name if isinstance(contents, Inert) else type(contents).__name__}"
+    if isinstance(contents, dict):
+        found = f"the keys {listing(contents)}"
+    return InputError(
+        f"{source.path} holds {found}, which is not a checkpoint layout that policyport knows. Pass the file that "
+        "holds the trained policy. If this is it, load it with its own code and pass the live module: "
+        "import_policy(module, observation_space=..., action_space=...)."
+    )
