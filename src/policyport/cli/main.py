@@ -9,7 +9,7 @@ import typer
 from policyport.cli.console import tell
 from policyport.contract.errors import InputError, PolicyportError
 
-# Each is the function `command` in the module of that name.
+# Each is the function `command` in the module of that name, with its `SETTINGS` for typer if it has any.
 COMMANDS = ("export", "check", "bench", "report", "compare", "inspect", "families", "suite", "compile")
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ app.callback()(lambda: None)
 for name in COMMANDS:
     if find_spec(f"policyport.cli.{name}"):
         module = import_module(f"policyport.cli.{name}")
-        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
 
 
 def main(arguments: list[str] | None = None) -> None:

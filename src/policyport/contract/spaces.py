@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
 from policyport.contract.errors import InputError
-from policyport.contract.record import Record
+from policyport.contract.record import Record, first_problem
 
 # One value for all elements, or one each in row-major order. JSON has no infinity: null is unbounded.
 Bound = float | tuple[float | None, ...] | None
@@ -129,9 +129,17 @@ def describe_space(space: Space) -> str:
 
 
 def as_space(space: Any) -> Space:
-    """Convert a gymnasium space, or one of the older gym's. Our own spaces pass through."""
+    """Convert a gymnasium space, or one of the older gym's, or a space as the manifest writes it."""
     if isinstance(space, Leaf | Dict | Tuple):
         return space
+    if type(space) is dict:
+        try:
+            return TypeAdapter(Space).validate_python(space)
+        except ValidationError as error:
+            raise InputError(
+                f"Cannot read this space ({first_problem(error)}). "
+                "Write it as {type: box, shape: [12], low: -1, high: 1} or {type: discrete, n: 4}."
+            ) from error
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
         return Box.between(space.low, space.high, tuple(space.shape), space.dtype)

@@ -13,7 +13,6 @@ from policyport.contract.actions import ActionRule
 from policyport.contract.bundle import Bundle, sha256
 from policyport.contract.errors import CheckFailed
 from policyport.contract.manifest import FORMAT_FILES, MANIFEST, VECTORS, Manifest, OnnxInfo, Source
-from policyport.contract.ports import StepSpec
 from policyport.contract.progress import Progress
 from policyport.export.folder import staged
 from policyport.parity.check import CheckReport, check_files
@@ -31,7 +30,6 @@ class Contents(NamedTuple):
 
     files: Mapping[str, bytes]
     reference: Reference
-    spec: StepSpec
     source: Source
     action_rule: ActionRule | None
     target: str | None
@@ -56,7 +54,7 @@ def _manifest(contents: Contents, files: Mapping[str, bytes]) -> Manifest:
     opset = next(entry.version for entry in saved.opset_import if entry.domain in ("", "ai.onnx"))
     return Manifest(
         formats=tuple(format for format, name in FORMAT_FILES.items() if name in files),
-        step=contents.spec,
+        step=contents.reference.spec,
         action_rule=contents.action_rule,
         source=contents.source,
         onnx=OnnxInfo(opset=opset, ir_version=saved.ir_version, target=contents.target),
