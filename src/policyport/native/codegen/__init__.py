@@ -1,0 +1,1 @@
+"""From a `Program` to LLVM IR, and on to an object file."""

@@ -1,0 +1,1 @@
+"""From an ONNX graph to a `Program`. `operators.OPERATORS` has one entry for each operator."""
