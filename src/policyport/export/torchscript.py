@@ -12,6 +12,7 @@ from torch import nn
 from policyport.contract.errors import ExportError
 from policyport.contract.ports import SPEC_KEY, StepSpec
 from policyport.export.program import Positional, example_tensors, first_line
+from policyport.export.torchscript_passes import resolve_containers
 from policyport.runtime.torchscript import without_deprecation_notices
 
 
@@ -33,8 +34,11 @@ def to_torchscript(step: nn.Module, spec: StepSpec, may_trace: bool = False) -> 
 def save(module: Any, spec: StepSpec) -> bytes:
     """Freeze and store a ScriptModule that already has our ports. Freezing drops weights that go unused."""
     buffer = io.BytesIO()
+    other_methods = ["scores"] * (spec.scores is not None)
     with without_deprecation_notices():
-        frozen = torch.jit.freeze(module.eval(), preserved_attrs=["scores"] * (spec.scores is not None))
+        frozen = torch.jit.freeze(module.eval(), preserved_attrs=other_methods)
+        for method in ("forward", *other_methods):
+            resolve_containers(getattr(frozen, method).graph)
         torch.jit.save(frozen, buffer, _extra_files={SPEC_KEY: spec.model_dump_json()})
     return _without_source_paths(buffer)
 
