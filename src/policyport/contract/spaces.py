@@ -1,11 +1,11 @@
 """Observation and action spaces as plain data, so that running a bundle needs no gymnasium."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from policyport.contract.errors import InputError
 from policyport.contract.record import Record, first_problem
@@ -16,10 +16,16 @@ Bound = float | tuple[float | None, ...] | None
 
 class Box(Record):
     type: Literal["box"] = "box"
-    shape: tuple[int, ...]
+    shape: tuple[PositiveInt, ...]
     dtype: str = "float32"
     low: Bound = None
     high: Bound = None
+
+    @model_validator(mode="after")
+    def _bounds_fit(self) -> Self:
+        if any(isinstance(bound, tuple) and len(bound) != self.size for bound in (self.low, self.high)):
+            raise ValueError("a bound needs one value, or one for each element")
+        return self
 
     @classmethod
     def between(cls, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> "Box":
@@ -36,7 +42,7 @@ class Box(Record):
 
 class Discrete(Record):
     type: Literal["discrete"] = "discrete"
-    n: int
+    n: PositiveInt
     start: int = 0
 
     @property
@@ -48,9 +54,15 @@ class MultiDiscrete(Record):
     """`nvec` and `start` are flat, in row-major order."""
 
     type: Literal["multi_discrete"] = "multi_discrete"
-    nvec: tuple[int, ...]
+    nvec: tuple[PositiveInt, ...]
     start: tuple[int, ...]
     shape: tuple[int, ...]
+
+    @model_validator(mode="after")
+    def _one_of_each_per_element(self) -> Self:
+        if not len(self.nvec) == len(self.start) == math.prod(self.shape):
+            raise ValueError("nvec and start need one value for each element")
+        return self
 
 
 class MultiBinary(Record):

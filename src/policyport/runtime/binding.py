@@ -16,7 +16,7 @@ def aligned_zeros(size: int) -> Array:
     return raw[start : start + size]
 
 
-def lay_out(ports: list[Port], batch: int) -> tuple[dict[str, slice], int]:
+def _lay_out(ports: list[Port], batch: int) -> tuple[dict[str, slice], int]:
     """Each port's aligned byte range in one block, and the block's size."""
     ranges, end = {}, 0
     for port in ports:
@@ -34,11 +34,11 @@ class Binding:
 
     run: Callable[[], object]
 
-    def __init__(self, spec: StepSpec, batch: int) -> None:
+    def __init__(self, spec: StepSpec, batch: int, allocate: Callable[[int], Array] = aligned_zeros) -> None:
         self.batch = batch
         ports = sorted([*spec.inputs, *spec.outputs], key=lambda port: port.dtype != "float32")
-        ranges, size = lay_out(ports, batch)
-        block = aligned_zeros(size)
+        ranges, size = _lay_out(ports, batch)
+        block = allocate(size)
         arrays = {p.name: block[ranges[p.name]].view(p.dtype).reshape(batch, *p.shape) for p in ports}
         self.inputs: Arrays = {name: arrays[name] for name in spec.input_names}
         self.outputs: Arrays = {name: arrays[name] for name in spec.output_names}

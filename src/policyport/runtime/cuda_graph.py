@@ -6,6 +6,7 @@ launch. The host's ports lie in one pinned block, and memory never leaves the de
 
 import weakref
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -15,29 +16,38 @@ from policyport.contract.bundle import Artifact
 from policyport.contract.errors import BackendUnavailable
 from policyport.contract.ports import Array, Arrays, Port, StepSpec
 from policyport.runtime import eager
-from policyport.runtime.binding import Binding, lay_out
+from policyport.runtime.binding import Binding
 from policyport.runtime.runner import Placement, Runner
 from policyport.runtime.torch_runner import TorchRunner, time_on_device, to_array
 
 # Libraries pick kernels and allocate on their first calls, and TorchScript recompiles; none of that may be captured.
 _WARM_UP_STEPS = 4
-# Set when the next state is not finite. It travels with the outputs, where the agent looks for NaN.
-_ALARM = Port(name="state_alarm", dtype="float32", shape=())
+# Up to this size a kernel moves a port sooner than the copy engine, which takes microseconds to hand over to.
+_KERNEL_COPY_BYTES = 1 << 18
+# Not finite when the next state is not. It travels with the outputs, where the agent looks for NaN.
+_ALARM = Port(name="state alarm", dtype="float32", shape=())
 
 
-class _Block:
-    """Ports side by side in pinned host memory and again on the device, so that one copy moves them all."""
+def _pinned_zeros(size: int) -> Array:
+    return torch.zeros(size, dtype=torch.uint8, pin_memory=True).numpy()
 
-    def __init__(self, ports: list[Port], batch: int, host: Tensor, device: torch.device) -> None:
-        ranges, _ = lay_out(ports, batch)
-        self.host, self.device = host, torch.zeros_like(host, device=device)
-        self.tensors = {
-            port.name: self.device[ranges[port.name]].view(getattr(torch, port.dtype)).view(batch, *port.shape)
-            for port in ports
-        }
-        self.arrays = {
-            port.name: host.numpy()[ranges[port.name]].view(port.dtype).reshape(batch, *port.shape) for port in ports
-        }
+
+def _seen_from_device(pinned: Array) -> Tensor:
+    """Pinned memory has the same address on the device, so kernels can read and write it in place."""
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=pinned.__array_interface__))
+
+
+def _move(source: Tensor, target: Tensor) -> None:
+    if source.nbytes <= _KERNEL_COPY_BYTES:
+        torch.maximum(source, source, out=target)  # An exact copy of any type. copy_ would not use a kernel.
+    else:
+        target.copy_(source, non_blocking=True)
+
+
+def _host_ports(spec: StepSpec) -> StepSpec:
+    inputs = tuple(port for port in spec.inputs if port.name != "state")
+    outputs = tuple(_ALARM if port.name == "next_state" else port for port in spec.outputs)
+    return spec.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
 class GraphBinding(Binding):
@@ -47,25 +57,12 @@ class GraphBinding(Binding):
     """
 
     def __init__(self, source: TorchRunner, batch: int) -> None:
-        self.batch, self._source = batch, source
-        spec, device = source.spec, source.device
-        state = spec.input("state")
-        # Float32 ports meet in the middle, so that `floats` covers those of both directions.
-        inputs = sorted((p for p in spec.inputs if p is not state), key=lambda port: port.dtype == "float32")
-        outputs = [port for port in spec.outputs if port.name != "next_state"] + [_ALARM] * (state is not None)
-        outputs.sort(key=lambda port: port.dtype != "float32")
-        ranges, size = lay_out([*inputs, *outputs], batch)
-        host = torch.zeros(size, dtype=torch.uint8, pin_memory=True)
-        middle = ranges[outputs[0].name].start
-        self._in, self._out = (
-            _Block(inputs, batch, host[:middle], device),
-            _Block(outputs, batch, host[middle:], device),
-        )
-        self.inputs = self._in.arrays
-        self.outputs = {name: array for name, array in self._out.arrays.items() if name != _ALARM.name}
-        floats = [ranges[port.name] for port in (*inputs, *outputs) if port.dtype == "float32"] or [slice(0, 0)]
-        self.floats = host.numpy()[floats[0].start : floats[-1].stop].view(np.float32)
-
+        self._source, device, state = source, source.device, source.spec.input("state")
+        with torch.cuda.device(device):
+            super().__init__(_host_ports(source.spec), batch, _pinned_zeros)
+            self._host = {name: _seen_from_device(array) for name, array in (self.inputs | self.outputs).items()}
+        self.outputs.pop(_ALARM.name, None)
+        self._fed = {name: torch.zeros_like(self._host[name], device=device) for name in self.inputs}
         self._states = [] if state is None else [torch.zeros(batch, state.size, device=device) for _ in range(2)]
         self._side = 0
         self._stream = torch.cuda.Stream(device)
@@ -86,6 +83,7 @@ class GraphBinding(Binding):
     def clear_state(self, rows: Array) -> None:
         state = self._states[self._side]
         state.masked_fill_(torch.from_numpy(rows).to(state.device)[:, None], 0)
+        # The next replay may be on another stream.
         torch.cuda.current_stream(state.device).synchronize()
 
     def device_seconds(self, calls: int) -> list[float]:
@@ -93,27 +91,27 @@ class GraphBinding(Binding):
         graph = self._capture(lambda: self._compute(self._side))
         return time_on_device(graph.replay, self._source.device, calls)
 
-    def _compute(self, side: int) -> None:
-        spec, states = self._source.spec, self._states
-        tensors = self._in.tensors | ({"state": states[side]} if states else {})
+    def _compute(self, side: int) -> dict[str, Tensor]:
+        spec = self._source.spec
+        tensors = self._fed | ({"state": self._states[side]} if self._states else {})
         results = self._source.step([tensors[name] for name in spec.input_names])
-        for name, result in zip(spec.output_names, results, strict=True):
-            if name == "next_state":
-                states[1 - side].copy_(result)
-                # The largest magnitude is finite only if every value is.
-                torch.linalg.vector_norm(result, torch.inf, dim=1, out=self._out.tensors[_ALARM.name])
-            else:
-                self._out.tensors[name].copy_(result)
+        return dict(zip(spec.output_names, results, strict=True))
 
     def _with_transfers(self, side: int) -> Callable[[], None]:
         def step() -> None:
-            self._in.device.copy_(self._in.host, non_blocking=True)
-            self._compute(side)
-            self._out.host.copy_(self._out.device, non_blocking=True)
+            for name, tensor in self._fed.items():
+                _move(self._host[name], tensor)
+            for name, result in self._compute(side).items():
+                if name == "next_state":
+                    _move(result, self._states[1 - side])
+                    # The largest magnitude is finite only if every value is.
+                    torch.linalg.vector_norm(result, torch.inf, dim=1, out=self._host[_ALARM.name])
+                else:
+                    _move(result, self._host[name])
 
         return step
 
-    def _capture(self, step: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    def _capture(self, step: Callable[[], object]) -> torch.cuda.CUDAGraph:
         graph, device = torch.cuda.CUDAGraph(), self._source.device
         torch.cuda.synchronize(device)
         with torch.cuda.device(device), torch.cuda.stream(self._stream), self._source.configured():
@@ -129,7 +127,7 @@ class GraphBinding(Binding):
                     graph.capture_end()
             except RuntimeError as error:
                 raise BackendUnavailable(
-                    f"This policy cannot be captured as a CUDA graph ({str(error).strip().splitlines()[-1]}). "
+                    f"This policy cannot be captured as a CUDA graph ({str(error).strip().splitlines()[0]}). "
                     "Use the torchscript backend on the GPU."
                 ) from error
         return graph
@@ -151,9 +149,8 @@ class GraphRunner(Runner):
     """Replays `source`, an eager or TorchScript runner on the same device."""
 
     def __init__(self, source: TorchRunner) -> None:
-        super().__init__(
-            "cudagraph", source.spec, source.placement, f"CUDA graph of {source.backend}, {source.provider}"
-        )
+        provider = f"CUDA graph of {source.backend}, {source.provider}"
+        super().__init__("cudagraph", source.spec, source.placement, provider)
         self._source = source
         # Capturing now finds out at load time whether this policy can be captured at all.
         self._latest = self.bind(1)
@@ -179,7 +176,7 @@ class GraphRunner(Runner):
         return binding.device_seconds(calls)
 
     def _loaded(self, inputs: Arrays) -> GraphBinding:
-        batch = _batch_of(self.spec, inputs)
+        batch = len(inputs[self.spec.inputs[0].name])
         if self._latest.batch != batch:
             self._latest = self.bind(batch)
         for name, array in self._latest.inputs.items():
@@ -187,10 +184,6 @@ class GraphRunner(Runner):
         if "state" in inputs:
             self._latest.write_state(inputs["state"])
         return self._latest
-
-
-def _batch_of(spec: StepSpec, inputs: Arrays) -> int:
-    return len(inputs[spec.inputs[0].name])
 
 
 def load(artifact: Artifact, placement: Placement) -> Runner:

@@ -1,7 +1,9 @@
 """ONNX Runtime on a GPU, with ports bound to device buffers and memory kept there."""
 
+import io
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -10,11 +12,11 @@ import numpy as np
 import onnxruntime
 
 from policyport.contract.bundle import Artifact
-from policyport.contract.errors import BackendUnavailable
+from policyport.contract.errors import BackendUnavailable, InputError
 from policyport.contract.manifest import FORMAT_FILES
 from policyport.contract.ports import Array, Arrays
 from policyport.runtime.binding import Binding
-from policyport.runtime.onnx import OnnxRunner, Provider
+from policyport.runtime.onnx import OnnxRunner, Provider, open_session
 from policyport.runtime.runner import Placement, Runner
 
 _MEMORY_PORTS = ("state", "next_state")
@@ -52,14 +54,14 @@ class DeviceBinding(Binding):
         self._session.run_with_iobinding(self._ios[self._side])
 
     def _bound(self, side: int) -> Any:
-        values, io = dict(self._values), self._session.io_binding()
+        values, bound = dict(self._values), self._session.io_binding()
         if self._states:
             values |= {"state": self._states[side], "next_state": self._states[1 - side]}
         for name in self.inputs:
-            io.bind_ortvalue_input(name, values[name])
+            bound.bind_ortvalue_input(name, values[name])
         for name in self.outputs:
-            io.bind_ortvalue_output(name, values[name])
-        return io
+            bound.bind_ortvalue_output(name, values[name])
+        return bound
 
     def _run(self) -> None:
         for name, array in self.inputs.items():
@@ -75,15 +77,16 @@ class GpuRunner(OnnxRunner):
     def __init__(self, model: bytes, placement: Placement, providers: list[Provider], backend: str) -> None:
         wanted = providers[0][0]
         _require_listed(wanted)
-        onnxruntime.preload_dlls()
-        super().__init__(model, placement, providers=providers, backend=backend)
-        # A provider whose libraries or device are missing is dropped without an exception.
+        with redirect_stdout(io.StringIO()):  # It prints each library that it misses, among our results.
+            onnxruntime.preload_dlls()
+        try:
+            super().__init__(model, placement, providers=providers, backend=backend)
+        except InputError as error:
+            open_session(model)  # If the file itself is at fault, this says so.
+            raise _not_started(wanted, str(error.__cause__).strip()) from error
+        # More often, a provider whose libraries or device are missing is dropped without an exception.
         if self.provider != wanted:
-            raise BackendUnavailable(
-                f"ONNX Runtime could not start {wanted} and would run on {self.provider}. It needs an NVIDIA GPU "
-                "and the libraries of policyport's `gpu` extra (TensorRT's too, for that backend). "
-                "Install them, or use the cudagraph backend or device 'cpu'."
-            )
+            raise _not_started(wanted, f"it would run on {self.provider}")
         self._upload = partial(
             onnxruntime.OrtValue.ortvalue_from_numpy, device_type="cuda", device_id=placement.gpu_index
         )
@@ -102,6 +105,13 @@ class GpuRunner(OnnxRunner):
             binding.compute()
             seconds.append(time.perf_counter() - start)
         return seconds
+
+
+def _not_started(provider: str, cause: str) -> BackendUnavailable:
+    return BackendUnavailable(
+        f"ONNX Runtime could not start {provider} ({cause}). It needs an NVIDIA GPU and the libraries of "
+        "policyport's `gpu` extra (TensorRT's too, for that backend). Install them, or use the cudagraph backend."
+    )
 
 
 def _require_listed(provider: str) -> None:

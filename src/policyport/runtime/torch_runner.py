@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,12 @@ from policyport.contract.errors import BackendUnavailable
 from policyport.contract.ports import Array, Arrays, StepSpec
 from policyport.runtime.binding import Binding
 from policyport.runtime.runner import Placement, Runner
+
+_GPU_PRECISION_SWITCHES: tuple[Any, ...] = (
+    torch.backends.cuda.matmul,
+    torch.backends.cudnn.conv,
+    torch.backends.cudnn.rnn,
+)
 
 
 def torch_device(placement: Placement) -> torch.device:
@@ -93,7 +100,7 @@ class TorchRunner(Runner):
     def configured(self) -> Iterator[None]:
         """torch's thread count and precision belong to the process, so they are ours only during a step."""
         threads, wanted = torch.get_num_threads(), self.placement.threads
-        switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self.placement.on_gpu else ()
+        switches = _GPU_PRECISION_SWITCHES if self.placement.on_gpu else ()
         precisions = [switch.fp32_precision for switch in switches]
         if threads != wanted:
             torch.set_num_threads(wanted)
