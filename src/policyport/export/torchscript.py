@@ -68,7 +68,8 @@ def _with_ports(step: Any, spec: StepSpec, positional: bool = False) -> Any:
     keys = [str(i) if positional else f"self.result_names[{i}]" for i in range(len(spec.outputs) + 1)]
     signature = ", ".join(f"{argument}: Tensor" for argument in arguments)
 
-    module: Any = _Ports(step, spec)
+    # A new class each time: like modules of one class share a compiled type, whose methods are defined only once.
+    module: Any = type("Policy", (_Ports,), {})(step, spec)
     results = "".join(f"made[{key}], " for key in keys[:-1])
     module.define(f"def forward(self, {signature}):\n    made = {call}\n    return ({results})\n")
     if spec.scores is not None:
