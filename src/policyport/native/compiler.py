@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 
 from policyport.contract.errors import InputError
 from policyport.contract.ports import SPEC_KEY, Port, StepSpec
-from policyport.native.codegen.entry import emit_entry
+from policyport.native.codegen.c_entry import emit_c_entry
 from policyport.native.codegen.memory import ConstantPool
+from policyport.native.codegen.python_entry import emit_entry
 from policyport.native.codegen.step import assemble, emit_step, new_module
 from policyport.native.errors import UnsupportedGraph
 from policyport.native.image import Image, Summary
@@ -47,17 +48,30 @@ def build_program(data: bytes, inputs: Sequence[Port], outputs: Sequence[Port]) 
     return optimise(Program(ordered, program.outputs, program.kernels))
 
 
-def compile_step(data: bytes, spec: StepSpec, target: Target) -> Image:
-    """Code for this process: the step function, and `act` around it."""
+def step_program(data: bytes, spec: StepSpec) -> Program:
     state, following = spec.input("state"), [port for port in spec.outputs if port.name == "next_state"]
     if state and [(port.dtype, port.shape) for port in following] != [(state.dtype, state.shape)]:
         raise _mismatch("no next_state fits it", str(state))
-    program = build_program(data, spec.inputs, step_ports(spec)[len(spec.inputs) :])
-    module, pool = new_module(target), ConstantPool()
+    return build_program(data, spec.inputs, step_ports(spec)[len(spec.inputs) :])
+
+
+def compile_step(data: bytes, spec: StepSpec, target: Target) -> Image:
+    """Code for this process: the step function, and `act` around it."""
+    program, module, pool = step_program(data, spec), new_module(target), ConstantPool()
     step, arena_bytes = emit_step(module, program, target.unit, pool)
     emit_entry(module, spec, step, pool, target.unit.lanes)
-    summary = Summary(spec=spec, arena_bytes=arena_bytes, multiply_adds=program.multiply_adds)
+    summary = Summary(
+        spec=spec, arena_bytes=arena_bytes, multiply_adds=program.multiply_adds, weight_bytes=program.weight_bytes
+    )
     return Image(summary, assemble(module, target.machine()), bytes(pool.data))
+
+
+def compile_object(data: bytes, spec: StepSpec, target: Target, symbol: str) -> tuple[bytes, int]:
+    """An object file for a C program, with the weights inside, and the bytes of workspace that it needs."""
+    program, module, pool = step_program(data, spec), new_module(target), ConstantPool()
+    step, arena_bytes = emit_step(module, program, target.unit, pool, batched=False)
+    before_arena = emit_c_entry(module, symbol, spec, step, pool, target.unit.lanes)
+    return assemble(module, target.machine()), before_arena + arena_bytes
 
 
 def _mismatch(found: str, described: str) -> UnsupportedGraph:

@@ -12,6 +12,7 @@ class Summary(Record):
     spec: StepSpec
     arena_bytes: int
     multiply_adds: int  # for one row
+    weight_bytes: int
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,10 @@ class Program:
         return [*self.inputs.values(), *self.outputs.values()]
 
     @property
+    def weight_bytes(self) -> int:
+        return sum(term.weights.nbytes for kernel in self.kernels if isinstance(kernel, Dense) for term in kernel.terms)
+
+    @property
     def multiply_adds(self) -> int:
         """The arithmetic of one row, counting one for each element outside the dense kernels."""
         return sum(

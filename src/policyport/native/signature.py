@@ -1,6 +1,16 @@
-"""The order in which compiled code takes its ports."""
+"""What compiled code takes and returns."""
+
+from enum import Enum
 
 from policyport.contract.ports import Port, StepSpec
+
+
+class Status(Enum):
+    """What the C function returns."""
+
+    OK = 0
+    BAD_INPUT = 1
+    NOT_FINITE = 2
 
 
 def step_ports(spec: StepSpec) -> list[Port]:

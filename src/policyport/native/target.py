@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from policyport.contract.errors import InputError
 from policyport.native.errors import UnsupportedGraph
 
 
@@ -19,13 +21,14 @@ class VectorUnit:
     lanes: int
     tile_rows: int  # a batch keeps tile_rows x tile_vectors sums in registers
     tile_vectors: int
-    row_vectors: int  # and a single row this many
+    row_vectors: int  # a single row keeps this many
+    sums: int  # and a convolution at most this many
 
 
-AVX512 = VectorUnit("AVX-512", lanes=16, tile_rows=8, tile_vectors=2, row_vectors=16)
-AVX2 = VectorUnit("AVX2", lanes=8, tile_rows=4, tile_vectors=3, row_vectors=12)
-SSE4 = VectorUnit("SSE4", lanes=4, tile_rows=4, tile_vectors=2, row_vectors=8)
-NEON = VectorUnit("NEON", lanes=4, tile_rows=4, tile_vectors=4, row_vectors=16)
+AVX512 = VectorUnit("AVX-512", lanes=16, tile_rows=8, tile_vectors=2, row_vectors=16, sums=20)
+AVX2 = VectorUnit("AVX2", lanes=8, tile_rows=4, tile_vectors=3, row_vectors=12, sums=12)
+SSE4 = VectorUnit("SSE4", lanes=4, tile_rows=4, tile_vectors=2, row_vectors=8, sums=10)
+NEON = VectorUnit("NEON", lanes=4, tile_rows=4, tile_vectors=4, row_vectors=16, sums=20)
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,32 @@ LEVELS: dict[str, dict[str, VectorUnit]] = {
 }
 
 
+_TRIPLE = re.compile(
+    r"(?P<architecture>x86_64|amd64|aarch64|arm64)(?:-(?P<vendor>\w+))??"
+    r"-(?P<system>linux(?:-gnu|-musl|-android\d*)?|(?:none-)?elf|none|(?:darwin|macosx?)[\d.]*|windows-(?:msvc|gnu))",
+    re.ASCII,
+)
+
+
 def architecture(triple: str) -> str:
     name = triple.split("-")[0]
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+
+
+def cross_target(triple: str | None, level: str | None) -> Target:
+    """Code for any processor of a level, on this kind of system unless `triple` names another."""
+    found = _TRIPLE.fullmatch((triple or llvm.get_process_triple()).strip().lower())
+    if not found:
+        raise InputError(
+            f"Cannot compile for {triple or 'this machine'!r}. Use the triple of a 64-bit x86 or Arm system, "
+            "such as x86_64-linux-gnu, aarch64-linux-gnu or aarch64-none-elf."
+        )
+    name = architecture(found["architecture"])
+    levels = LEVELS[name]
+    level = next(iter(levels)) if level is None else level.strip().lower()
+    if level not in levels:
+        raise InputError(f"{name} has no processor level {level!r}. Use one of: {', '.join(levels)}.")
+    return Target(f"{name}-{found['vendor'] or 'unknown'}-{found['system']}", level, "", levels[level])
 
 
 @cache

@@ -109,6 +109,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return pointer
         return self.gep(pointer, [as_value(distance)], source_etype=I8)
 
+    def field(self, pointer: Value, offset: Index, kind: Type = POINTER) -> Value:
+        return self.load(self.offset(pointer, offset), typ=kind)
+
     def loop(self, count: Index, body: Callable[..., Sequence[Value] | None], *carried: Value) -> Sequence[Value]:
         """Runs body(i, *carried) for each i < count; it returns the values to carry on."""
         if _is_known(count) and count <= 1:
@@ -154,6 +157,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             self.module, ir.FunctionType(result, [arg.type for arg in args]), name
         )
         return self.call(function, args)
+
+    def prefetch(self, pointer: Value) -> None:
+        """Asks for a cache line. It is only a hint, and harmless at any address."""
+        reading, keep, data = I32(0), I32(3), I32(1)
+        self.external("llvm.prefetch.p0", VOID, pointer, reading, keep, data)
 
     def lanes(self, vector: Value, order: Sequence[int]) -> Value:
         """The lanes in `order`; one past the last lane is zero."""

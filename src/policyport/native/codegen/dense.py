@@ -1,7 +1,6 @@
 """Dense layers and convolutions: a tile of sums stays in registers while packed weights stream by.
 
-The columns are cut into panels. A panel's weights are stored in the order they are read, and
-its tile is `rows` x `vectors` registers, where a row is a batch row or a position of a convolution.
+A row of a tile is a row of the batch, or a position of a convolution.
 """
 
 from __future__ import annotations
@@ -14,158 +13,109 @@ from functools import partial
 import numpy as np
 
 from policyport.native.codegen.builder import I64, Index, Value, splat
-from policyport.native.codegen.memory import Frame
+from policyport.native.codegen.memory import CACHE_LINE, Frame
 from policyport.native.codegen.primitives import evaluate
-from policyport.native.codegen.runs import run_length, stride_of
 from policyport.native.codegen.sparse import NonZeros, list_non_zeros
-from policyport.native.expressions import FLOAT32, Array, Constant, Expr, View
-from policyport.native.program import Dense, Term
-
-# Two multiply-add units with a latency of four cycles need this many independent sums.
-BUSY_SUMS = 8
-# With fewer weights, finding the zeros costs more than it saves.
-MIN_SPARSE_WEIGHTS = 8192
+from policyport.native.codegen.tiling import BUSY_SUMS, Operand, Panels, plan
+from policyport.native.expressions import FLOAT32, Array, Constant, DType, Expr, View
+from policyport.native.program import Dense
 
 Sums = Sequence[Value]
-
-
-@dataclass(frozen=True)
-class _Operand:
-    """A term with its taps in memory order, as `runs` of `length` taps that are `stride` apart."""
-
-    source: View
-    weights: Array
-    runs: Array
-    length: int
-    stride: int
-    non_zeros: NonZeros | None
+PREFETCH_BYTES = 4096
 
 
 def emit_dense(frame: Frame, kernel: Dense) -> None:
-    positions, columns = kernel.target.index.shape
-    unit = frame.unit
-    alone = frame.is_single and positions == 1
-    vectors = math.ceil(columns / unit.lanes)
-    # Panels of nearly equal width, so that the last is not left with too few sums.
-    widest = unit.row_vectors if alone else unit.tile_vectors
-    width = math.ceil(vectors / math.ceil(vectors / widest)) * unit.lanes
-    rows = 1 if alone else _tile_rows(frame, positions)
-    operands = [_prepare(frame, term, alone) for term in kernel.terms]
-    whole, rest = divmod(columns, width)
-    for first, count, size in ((0, whole, width), (whole * width, 1, rest)):
-        if count and size:
-            _Panels(frame, kernel, operands, rows, first, count, size).emit()
-
-
-def _tile_rows(frame: Frame, positions: int) -> int:
-    most = frame.unit.tile_rows
-    return math.ceil(positions / math.ceil(positions / most)) if frame.is_single else most
-
-
-def _prepare(frame: Frame, term: Term, alone: bool) -> _Operand:
-    order = np.argsort(term.source.index[0], kind="stable")
-    source = View(term.source.buffer, term.source.index[:, order])
-    taps = source.index[0] - source.index[0, 0]
-    length = run_length([taps], taps.size)
-    stride = stride_of(taps, length)
-    non_zeros = None
-    wide = term.weights.size >= MIN_SPARSE_WEIGHTS and term.weights.shape[1] > 2 * frame.unit.lanes
-    if alone and term.sparse and wide and (length, stride) == (taps.size, 1):
-        first = frame.address(source.buffer, 0, int(source.index[0, 0]))
-        non_zeros = list_non_zeros(frame, first, length)
-    return _Operand(source, term.weights[order], taps[::length], length, stride, non_zeros)
+    operands, groups = plan(kernel, frame.unit, frame.is_single)
+    non_zeros = [
+        list_non_zeros(frame, frame.address(x.source.buffer, 0, int(x.source.index[0, 0])), x.length)
+        if x.sparse
+        else None
+        for x in operands
+    ]
+    for panels in groups:
+        _Tiles(frame, kernel, operands, non_zeros, panels).emit()
 
 
 @dataclass(frozen=True)
-class _Panels:
-    """`count` panels of `columns` columns each, starting at column `first`."""
-
+class _Tiles:
     frame: Frame
     kernel: Dense
-    operands: list[_Operand]
-    rows: int
-    first: int
-    count: int
-    columns: int
-
-    @property
-    def lanes(self) -> int:
-        return self.frame.unit.lanes
-
-    @property
-    def vectors(self) -> int:
-        return math.ceil(self.columns / self.lanes)
+    operands: list[Operand]
+    non_zeros: list[NonZeros | None]
+    panels: Panels
 
     def emit(self) -> None:
-        frame, builder = self.frame, self.frame.builder
+        frame, builder, rows, count = self.frame, self.frame.builder, self.panels.rows, self.panels.count
         positions = len(self.kernel.target.index)
         items = builder.times(frame.rows, positions)
-        tiles, _ = builder.divide(builder.plus(items, self.rows - 1), self.rows)
+        tiles, _ = builder.divide(builder.plus(items, rows - 1), rows)
 
         def one_tile(panel: Index, tile: Index) -> None:
             # A tile that hangs over the end repeats the last row, and so stays in bounds.
-            start, last = builder.times(tile, self.rows), builder.plus(items, -1)
-            chosen = [builder.least(builder.plus(start, n), last) for n in range(self.rows)]
+            start, last = builder.times(tile, rows), builder.plus(items, -1)
+            chosen = [builder.least(builder.plus(start, n), last) for n in range(rows)]
             self._tile(panel, [builder.divide(item, positions) for item in chosen])
 
         def one_panel(panel: Index) -> None:
-            if frame.backwards and self.count > 1:
-                mirrored = builder.sub(I64(self.count - 1), panel)
-                panel = builder.select(frame.backwards, mirrored, panel)
+            if count > 1:
+                panel = builder.select(frame.backwards, builder.sub(I64(count - 1), panel), panel)
             builder.loop(tiles, partial(one_tile, panel))
 
-        builder.loop(self.count, one_panel)
+        builder.loop(count, one_panel)
 
-    def _packed(self, matrix: Array, panel: Index) -> Value:
-        """The address of this panel's part of matrix[k, column], its rows padded to whole vectors."""
-        mine = matrix[:, self.first : self.first + self.count * self.columns]
-        packed = np.zeros((self.count, len(matrix), self.vectors * self.lanes), matrix.dtype)
-        packed[..., : self.columns] = mine.reshape(len(matrix), self.count, -1).swapaxes(0, 1)
+    @property
+    def _row_bytes(self) -> int:
+        return 4 * self.panels.vectors * self.panels.lanes
+
+    def _stored(self, packed: Array, panel: Index) -> Value:
         return self.frame.builder.offset(self.frame.constant(packed), panel, packed[0].nbytes)
 
-    def _vectors(self, start: Value, dtype: np.dtype = FLOAT32) -> list[Value]:
-        builder, size = self.frame.builder, self.lanes * dtype.itemsize
-        places = (builder.offset(start, n, size) for n in range(self.vectors))
-        return [builder.read(place, dtype, self.lanes) for place in places]
+    def _vectors(self, start: Value, dtype: DType = FLOAT32) -> list[Value]:
+        builder, lanes = self.frame.builder, self.panels.lanes
+        places = (builder.offset(start, n, lanes * dtype.itemsize) for n in range(self.panels.vectors))
+        return [builder.read(place, dtype, lanes) for place in places]
 
     def _row_starts(self, view: View, items: list[tuple[Index, Index]]) -> list[Value]:
         frame = self.frame
         return [frame.address(view.buffer, row, frame.look_up(view.index[:, 0], position)) for row, position in items]
 
     def _tile(self, panel: Index, items: list[tuple[Index, Index]]) -> None:
-        sums: Sums = self._vectors(self._packed(self.kernel.bias[None], panel)) * self.rows
-        for operand in self.operands:
-            weights, sources = self._packed(operand.weights, panel), self._row_starts(operand.source, items)
-            add = self._add_sparse if operand.non_zeros else self._add_dense
-            sums = add(operand, weights, sources, sums)
-        self._finish(panel, self._row_starts(self.kernel.target, items), sums)
+        panels = self.panels
+        bias = panels.pack(np.pad(self.kernel.bias[None], [(0, panels.spread - 1), (0, 0)]))
+        sums: Sums = self._vectors(self._stored(bias, panel)) * panels.rows
+        for operand, found in zip(self.operands, self.non_zeros, strict=True):
+            weights, sources = (
+                self._stored(panels.pack(operand.weights), panel),
+                self._row_starts(operand.source, items),
+            )
+            add = partial(self._add_sparse, found) if found else partial(self._add_dense, operand)
+            sums = add(weights, sources, sums)
+        self._finish(panel, self._row_starts(self.kernel.target, items), [self._gathered(total) for total in sums])
 
     def _multiply_add(self, weights: Value, sources: Sums, tap: Index, stride: int, sums: Sums) -> Sums:
-        builder = self.frame.builder
-        row = self._vectors(builder.offset(weights, tap, 4 * self.vectors * self.lanes))
-        updated = []
+        builder, lanes, spread = self.frame.builder, self.panels.lanes, self.panels.spread
+        row = self._vectors(builder.offset(weights, tap, self._row_bytes))
+        updated: list[Value] = []
         for source in sources:
-            x = builder.read(builder.offset(source, tap, 4 * stride), FLOAT32, self.lanes, stride=0)
+            x = builder.read(builder.offset(source, tap, 4 * stride * spread), FLOAT32, spread)
+            x = builder.lanes(x, [lane % spread for lane in range(lanes)])
             for weight in row:
                 updated.append(builder.intrinsic("fmuladd", x, weight, sums[len(updated)]))
         return updated
 
-    def _add_sparse(self, operand: _Operand, weights: Value, sources: Sums, sums: Sums) -> Sums:
-        found = operand.non_zeros
-        assert found
-
+    def _add_sparse(self, found: NonZeros, weights: Value, sources: Sums, sums: Sums) -> Sums:
         def one_tap(n: Index, *so_far: Value) -> Sums:
             return self._multiply_add(weights, sources, found.position(n), 1, so_far)
 
         return self.frame.builder.loop(found.count, one_tap, *sums)
 
-    def _add_dense(self, operand: _Operand, weights: Value, sources: Sums, sums: Sums) -> Sums:
+    def _add_dense(self, operand: Operand, weights: Value, sources: Sums, sums: Sums) -> Sums:
         """A small tile takes several taps at a time, each into its own copy of the sums."""
-        builder, size = self.frame.builder, len(sums)
-        copies = max(min(math.ceil(BUSY_SUMS / size), operand.length // 4), 1)
+        builder, size, length = self.frame.builder, len(sums), operand.length // self.panels.spread
+        copies = max(min(math.ceil(BUSY_SUMS / size), length // 4), 1)
 
         def one_run(run: Index, *so_far: Value) -> Sums:
-            run_weights = builder.offset(weights, run, 4 * operand.length * self.vectors * self.lanes)
+            run_weights = builder.offset(weights, run, length * self._row_bytes)
             shift = self.frame.look_up(operand.runs, run)
             starts = [builder.offset(source, shift, 4) for source in sources]
 
@@ -173,34 +123,51 @@ class _Panels:
                 updated: list[Value] = []
                 for n in range(count):
                     tap = builder.plus(builder.times(group, copies), n)
+                    self._prefetch(run_weights, tap)
                     copy = parts[n * size : (n + 1) * size]
                     updated += self._multiply_add(run_weights, starts, tap, operand.stride, copy)
                 return [*updated, *parts[len(updated) :]]
 
-            groups, rest = divmod(operand.length, copies)
+            groups, rest = divmod(length, copies)
             return taps(rest, groups, *builder.loop(groups, partial(taps, copies), *so_far))
 
-        zeros = [splat(0, FLOAT32, self.lanes)] * (size * (copies - 1))
+        zeros = [splat(0, FLOAT32, self.panels.lanes)] * (size * (copies - 1))
         parts = list(builder.loop(len(operand.runs), one_run, *sums, *zeros))
         while len(parts) > size:
             merged = map(builder.fadd, parts[:size], parts[size : 2 * size])
             parts = [*parts[2 * size :], *merged]
         return parts
 
+    def _prefetch(self, weights: Value, tap: Index) -> None:
+        """Worth its load slots only where a row waits for weights that the nearer caches cannot hold."""
+        if self.frame.streams_weights and self.panels.rows == 1:
+            builder = self.frame.builder
+            for line in range(0, self._row_bytes, CACHE_LINE):
+                builder.prefetch(builder.offset(builder.offset(weights, tap, self._row_bytes), PREFETCH_BYTES + line))
+
+    def _gathered(self, total: Value) -> Value:
+        """Adds up the lanes that each column was spread over."""
+        builder, lanes, spread = self.frame.builder, self.panels.lanes, self.panels.spread
+        if spread == 1:
+            return total
+        for bit in range(spread.bit_length() - 1):
+            total = builder.fadd(total, builder.lanes(total, [lane ^ (1 << bit) for lane in range(lanes)]))
+        return builder.lanes(total, [lane * spread % lanes for lane in range(lanes)])
+
     def _finish(self, panel: Index, targets: Sums, sums: Sums) -> None:
-        builder = self.frame.builder
-        column = builder.plus(self.first, builder.times(panel, self.columns))
+        builder, panels = self.frame.builder, self.panels
+        column = builder.plus(panels.first, builder.times(panel, panels.columns))
         tables: dict[Expr, list[Value]] = {}
 
         def load(product: Value, vector: int, leaf: Expr) -> Value:
             if not isinstance(leaf, Constant):
                 return product
             if leaf not in tables:
-                tables[leaf] = self._vectors(self._packed(leaf.value[None], panel), leaf.dtype)
+                tables[leaf] = self._vectors(self._stored(panels.cut(leaf.value[None]), panel), leaf.dtype)
             return tables[leaf][vector]
 
         for n, product in enumerate(sums):
-            row, vector = divmod(n, self.vectors)
-            value = evaluate(builder, self.kernel.epilogue, self.lanes, partial(load, product, vector))
-            place = builder.offset(targets[row], builder.plus(column, vector * self.lanes), 4)
-            builder.write(value, place, FLOAT32, min(self.lanes, self.columns - vector * self.lanes))
+            row, vector = divmod(n, panels.vectors)
+            value = evaluate(builder, self.kernel.epilogue, panels.lanes, partial(load, product, vector))
+            place = builder.offset(targets[row], builder.plus(column, vector * panels.lanes), 4)
+            builder.write(value, place, FLOAT32, min(panels.lanes, panels.columns - vector * panels.lanes))

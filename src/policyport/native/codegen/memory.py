@@ -76,7 +76,8 @@ class Frame:
     arena: Value
     arena_bytes: int
     places: dict[Buffer, tuple[Value, int]]  # the first row's address, and the bytes between rows
-    backwards: Value | None = None  # whether this call reads the weights from their far end
+    streams_weights: bool  # whether they are far too many for the L2 cache
+    backwards: Value  # whether this call reads the weights from their far end
 
     @property
     def is_single(self) -> bool:

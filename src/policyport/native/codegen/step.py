@@ -38,6 +38,7 @@ from policyport.native.program import Dense, Map, Program
 from policyport.native.target import Target, VectorUnit
 
 SIGNATURE = (POINTER, I64, I64, POINTER, POINTER)
+STREAMING_BYTES = 2 << 20
 BLOCK_BYTES = 128 * 1024  # activations of one block: a small part of any L2 cache
 BLOCK_ROWS = (16, 64)  # enough that weights are reused, even where rows are large
 
@@ -94,11 +95,11 @@ def _emit_rows(module: Any, program: Program, unit: VectorUnit, pool: ConstantPo
         for buffer, offset in offsets.items()
     }
     for number, port in enumerate(program.ports):
-        start = builder.load(builder.offset(ports, number, 8), typ=POINTER)
+        start = builder.field(ports, 8 * number)
         places[port] = builder.offset(start, first, row_bytes(port)), row_bytes(port)
     rows = 1 if capacity == 1 else rows
-    frame = Frame(builder, unit, rows, pool, constants, arena, CACHE_LINE + size, places)
-    frame.backwards = _take_turn(builder, arena)
+    streams, backwards = program.weight_bytes > STREAMING_BYTES, _take_turn(builder, arena)
+    frame = Frame(builder, unit, rows, pool, constants, arena, CACHE_LINE + size, places, streams, backwards)
     for kernel in program.kernels:
         if isinstance(kernel, Dense):
             emit_dense(frame, kernel)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from policyport.contract import spaces
-from policyport.contract.ports import Port, StepSpec
+from policyport.contract.ports import Array, Port, StepSpec
 from policyport.native import cpython
-from policyport.native.codegen.arguments import Arguments, copy_rows, field, python_object
-from policyport.native.codegen.builder import I1, I8, I32, I64, POINTER, VOID, Value, new_function
+from policyport.native.codegen.arguments import Arguments, python_object
+from policyport.native.codegen.builder import I8, I32, I64, POINTER, VOID, Value, new_function
 from policyport.native.codegen.memory import ConstantPool
 from policyport.native.cpython import Call, Slot
 from policyport.native.image import ACT_SYMBOL
@@ -26,11 +26,11 @@ def emit_entry(module: Any, spec: StepSpec, step: Any, pool: ConstantPool, lanes
 
 class _Entry:
     def __init__(self, module: Any, spec: StepSpec, pool: ConstantPool, lanes: int) -> None:
-        self.spec, self.pool, self.lanes = spec, pool, lanes
+        self.spec, self.pool = spec, pool
         self.builder = new_function(module, ACT_SYMBOL, POINTER, (POINTER, POINTER, I64, POINTER))
         self.slots, *self.given = self.builder.function.args
         self.fallback = self.builder.append_basic_block("fallback")
-        self.arguments = Arguments(self.builder, self.fallback, lanes)
+        self.arguments = Arguments(self.builder, self.fallback, lanes, self._constant)
 
     def emit(self, step: Any) -> None:
         builder, arguments = self.builder, self.arguments
@@ -50,10 +50,10 @@ class _Entry:
         builder.ret(builder.external("PyObject_Vectorcall", POINTER, self._slot(Slot.FALLBACK), *self.given))
 
     def _slot(self, slot: int) -> Value:
-        return field(self.builder, field(self.builder, self.slots, cpython.LIST_ITEMS), 8 * slot)
+        return self.builder.field(self.builder.field(self.slots, cpython.LIST_ITEMS), 8 * slot)
 
     def _data(self, slot: Slot) -> Value:
-        return field(self.builder, self._slot(slot), cpython.DATA)
+        return self.builder.field(self._slot(slot), cpython.DATA)
 
     def _call(self, slot: Slot) -> Value:
         return self.builder.external("PyObject_CallNoArgs", POINTER, self._slot(slot))
@@ -64,7 +64,10 @@ class _Entry:
         self.rows = self._word(Call.ROWS, I64)
 
     def _word(self, word: int, kind: Any = POINTER) -> Value:
-        return field(self.builder, self.call, 8 * word, kind)
+        return self.builder.field(self.call, 8 * word, kind)
+
+    def _constant(self, array: Array) -> Value:
+        return self.builder.offset(self._word(Call.CONSTANTS), self.pool.add(array))
 
     def _address(self, port: Port) -> Value:
         return self._word(Call.PORTS + step_ports(self.spec).index(port))
@@ -88,16 +91,7 @@ class _Entry:
         for value, (port, space) in zip(values, ports, strict=True):
             arguments.require(builder.not_(arguments.equal(value, POINTER(None))))
             arguments.feed(value, port, self._address(port), self.rows, lambda n: arguments.equal(n, batched))
-            if not isinstance(space, spaces.Box):
-                self._require_categories(port, space)
-
-    def _require_categories(self, port: Port, space: spaces.Countable) -> None:
-        sizes, starts = (np.array(values, np.int64) for values in spaces.categories(space))
-        table = self.pool.add(np.stack([starts, starts + sizes - 1], axis=1))
-        if port.dtype != "int64" or len(sizes) != port.size:
-            self.arguments.require(I1(0))
-        bounds = self.builder.offset(self._word(Call.CONSTANTS), table)
-        self.arguments.require_within(self._address(port), self.rows, port.size, bounds)
+            arguments.require_categories(self._address(port), self.rows, port, space)
 
     def _feed_per_row(self, value: Value, port: Port) -> None:
         """A reward or a mask: a batch of one may leave out its axis, whatever the observation did."""
@@ -117,8 +111,7 @@ class _Entry:
             self.arguments.require(self.arguments.is_object(mask, "None"))
             return
         self._feed_per_row(mask, port)
-        self.arguments.require(I1(port.dtype == "bool" and sum(self.spec.choices) == port.size))
-        self.arguments.require_a_choice(self._address(port), self.rows, self.spec.choices)
+        self.arguments.require_a_choice(self._address(port), self.rows, port, self.spec.choices)
 
     def _feed_reward(self, reward: Value) -> None:
         """A missing reward is right only on an episode's first step, which Python can afford to serve."""
@@ -132,28 +125,24 @@ class _Entry:
         self._open_call()  # Python code has run, and may have replaced the buffers.
 
     def _require_finite_outputs(self) -> None:
-        builder, finite = self.builder, I1(1)
-        for port in self.spec.outputs:
-            if port.dtype == "float32":
-                checked = copy_rows(builder, self.lanes, self.rows, port.size, self._rows_of(port), None)
-                finite = builder.and_(finite, checked)
+        builder, finite = self.builder, self.arguments.are_finite(self.rows, self.spec.outputs, self._address)
         with builder.if_then(builder.not_(finite), likely=False):
             builder.ret(self._call(Slot.RAISE_NON_FINITE))
 
     def _keep_state(self) -> None:
         if state := self.spec.input("state"):
             following = self.spec.outputs[self.spec.output_names.index("next_state")]
-            copy_rows(self.builder, self.lanes, self.rows, state.size, self._rows_of(following), self._rows_of(state))
+            self.arguments.copy(self.rows, state.size, self._rows_of(following), self._rows_of(state))
             self.builder.store(I8(1), self._data(Slot.HOLDS_MEMORY))
 
     def _action(self) -> Value:
         builder, port, model = self.builder, self.spec.outputs[0], self._slot(Slot.ACTION)
-        descriptor, null = field(builder, model, cpython.DESCRIPTOR), POINTER(None)
+        descriptor, null = builder.field(model, cpython.DESCRIPTOR), POINTER(None)
         builder.external("Py_IncRef", VOID, descriptor)  # The new array takes this reference over.
-        shape = field(builder, model, cpython.RANK, I32), field(builder, model, cpython.SHAPE)
+        shape = builder.field(model, cpython.RANK, I32), builder.field(model, cpython.SHAPE)
         kind = python_object(builder, "ndarray")
         action = builder.external("PyArray_NewFromDescr", POINTER, kind, descriptor, *shape, null, null, I32(0), null)
         self._return_null_if(self.arguments.equal(action, null))
-        target = field(builder, action, cpython.DATA), np.dtype(port.dtype)
-        copy_rows(builder, self.lanes, self.rows, port.size, self._rows_of(port), target)
+        target = builder.field(action, cpython.DATA), np.dtype(port.dtype)
+        self.arguments.copy(self.rows, port.size, self._rows_of(port), target)
         return action
