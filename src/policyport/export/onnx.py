@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import onnx
 import onnx_ir as ir
 
+import policyport
 from policyport.contract.errors import ExportError
 from policyport.contract.ports import SPEC_KEY, StepSpec
-from policyport.export import onnx_passes
-
-# The lowest that torch's exporter writes reliably.
-DEFAULT_OPSET = 18
+from policyport.export import onnx_passes, target_fit
+from policyport.export.opset import lower, raised
+from policyport.export.targets import DEFAULT_OPSET, validate
 
 
 def from_program(program: object) -> ir.Model:
@@ -35,16 +35,33 @@ def from_program(program: object) -> ir.Model:
 
 
 def finish(model: ir.Model, spec: StepSpec, opset: int | None = None, target: str | None = None) -> bytes:
-    """`model` has the input ports in order, then the output ports, then `scores` if the spec has it."""
-    onnx_passes.simplify(model)
+    """`model` has the input ports in order, then the output ports, then `scores` if the spec has it.
+
+    It may be at any opset from 9 on, and is used up.
+    """
+    opset = validate(opset, target)
+    if target is not None:
+        target_fit.check_ports(spec, target)
+    model = fitted(model, opset, target)
     onnx_passes.name_ports(model.graph, spec)
-    onnx_passes.strip_exporter_notes(model.graph)
+    onnx_passes.strip_exporter_notes(model)
+    model.graph.name = "step"
+    model.producer_name, model.producer_version = "policyport", policyport.__version__
     model.metadata_props[SPEC_KEY] = spec.model_dump_json()
-    # Runtimes refuse an IR version newer than they know, so declare the oldest that has these operators.
-    model.ir_version = max(
-        onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", model.opset_imports[""])]), 4
-    )
     return ir.to_proto(model).SerializeToString(deterministic=True)
+
+
+def fitted(model: ir.Model, opset: int, target: str | None = None) -> ir.Model:
+    """The same function as a lean graph at `opset`, within the target's limits."""
+    model = raised(model, opset)
+    onnx_passes.simplify(model)
+    if lower(model, opset):
+        onnx_passes.simplify(model)
+    if target is not None:
+        target_fit.fit(model, target)
+    # Runtimes refuse an IR version newer than they know, so declare the oldest that has these operators.
+    model.ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    return model
 
 
 @contextmanager
