@@ -1,0 +1,1 @@
+"""Timing, statistics and saved results, written once against Runner."""

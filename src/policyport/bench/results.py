@@ -1,0 +1,182 @@
+"""results.json: what was timed, how and where. Reports and the gate are drawn from it alone."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from policyport.bench.machine import Machine
+from policyport.contract.errors import InputError
+from policyport.contract.record import Record
+
+FORMAT_VERSION = 1
+
+# The backend of a row that stands for a whole policy, which could not be exported or checked.
+EVERY_BACKEND = "all"
+
+Positive = Annotated[float, Field(gt=1e-9, lt=1e18)]
+Amount = Annotated[float, Field(ge=0, lt=1e18)]
+Count = Annotated[int, Field(ge=1, lt=10**18)]
+Status = Literal["ok", "skipped", "failed"]
+
+
+class Case(NamedTuple):
+    """What tells one row from another."""
+
+    policy: str
+    backend: str
+    device: str
+    batch: int
+    threads: int
+    rate_hz: float | None = None
+
+    @property
+    def setting(self) -> str:
+        rate = f", {self.rate_hz:g} Hz" if self.rate_hz else ""
+        return f"on {self.device}, batch {self.batch}, {self.threads} thread{'s' * (self.threads != 1)}{rate}"
+
+    def __str__(self) -> str:
+        return f"{self.policy}: {self.backend} {self.setting}"
+
+
+class Repeat(Record):
+    """One process's view of a row. Intervals and the gate are taken across these."""
+
+    p50_us: Positive
+    # The call's time in the process's least disturbed blocks, and a fixed workload's time in its own.
+    quiet_us: Positive
+    quiet_yardstick_ns: Positive
+    # The median, over blocks, of the call's time over that of the fixed workload beside it.
+    yardsticks: Positive
+
+
+class Row(Record):
+    """Times are host to host: `agent.act`, NumPy in to NumPy out. Only `on_device_p50_us` is not."""
+
+    policy: str
+    backend: str
+    device: str
+    batch: Count
+    threads: Count
+    rate_hz: Positive | None = None
+    status: Status
+    reason: str | None = None
+    # False for a file that had nothing to be compared with.
+    checked: bool = False
+    provider: str | None = None
+
+    p50_us: Positive | None = None
+    # 95%, across processes.
+    p50_interval_us: tuple[Amount, Amount] | None = None
+    p90_us: Positive | None = None
+    p99_us: Positive | None = None
+    p999_us: Positive | None = None
+    # Observations per second spent in calls, slow calls included.
+    throughput_per_s: Positive | None = None
+    on_device_p50_us: Positive | None = None
+    calls: Count | None = None
+    # What reading the clock adds to each time. It is not subtracted.
+    timer_us: Amount | None = None
+    missed_deadlines: Annotated[int, Field(ge=0)] | None = None
+    cpu_over_wall: Amount | None = None
+
+    load_ms: Amount | None = None
+    first_calls_us: tuple[Amount, ...] = ()
+    peak_memory_mb: Amount | None = None
+    file_bytes: Count | None = None
+
+    # Why these figures should be taken again on a quieter machine.
+    noise: str | None = None
+    repeats: tuple[Repeat, ...] = ()
+    histogram: dict[Annotated[int, Field(ge=0, lt=4096)], Count] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _require_figures(self) -> Self:
+        if self.status == "ok" and (self.p50_us is None or self.throughput_per_s is None):
+            raise ValueError("a row that ran needs p50_us and throughput_per_s")
+        return self
+
+    @property
+    def case(self) -> Case:
+        return Case(self.policy, self.backend, self.device, self.batch, self.threads, self.rate_hz)
+
+
+class Parity(Record):
+    """How one backend fared in the check that came before its timing."""
+
+    policy: str
+    backend: str
+    device: str
+    passed: bool
+    largest_error: Amount | None = None
+    # The largest error, as a share of what the tolerance allows.
+    tolerance_used: Amount | None = None
+
+
+class Method(Record):
+    harness: str = "policyport"
+    processes: Count = 1
+    seconds: Positive | None = None
+    reused_workers: bool = False
+    tf32: bool = False
+
+
+class Results(Record):
+    format_version: Count = FORMAT_VERSION
+    machine: Machine
+    started: str | None = None
+    # False if the run was interrupted: rows are missing, or rest on fewer processes.
+    complete: bool = True
+    # The system's load average as the run began.
+    load_average: Amount | None = None
+    method: Method = Method()
+    notes: tuple[str, ...] = ()
+    parity: tuple[Parity, ...] = ()
+    rows: tuple[Row, ...]
+
+    @model_validator(mode="after")
+    def _require_distinct_rows(self) -> Self:
+        seen = set()
+        for row in self.rows:
+            if row.case in seen:
+                raise ValueError(f"two rows are both {row.case}")
+            seen.add(row.case)
+        return self
+
+    @property
+    def failed(self) -> list[Row]:
+        return [row for row in self.rows if row.status == "failed"]
+
+
+def require_writable(path: Path) -> None:
+    """Asked before long work, so that its outcome has somewhere to go."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir():
+        raise InputError(f"{path} cannot be written: {folder} is a file. Name another place.")
+    if not os.access(path if path.exists() else folder, os.W_OK):
+        raise InputError(f"{path} cannot be written: permission denied. Name another place.")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """An interrupted write leaves the earlier file as it was."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and not path.is_file():  # A device such as /dev/null must not be replaced.
+        path.write_bytes(data)
+        return
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save_results(results: Results, path: Path) -> None:
+    """One row to a line, so that a change to stored results reads well as a diff."""
+    head = results.model_dump_json(indent=1, exclude={"rows"}).removesuffix("\n}")
+    rows = ",\n".join(f"  {row.model_dump_json()}" for row in results.rows)
+    write_whole(path, f'{head},\n "rows": [\n{rows}\n ]\n}}\n'.encode())

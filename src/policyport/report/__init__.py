@@ -1,0 +1,1 @@
+"""Pages, tables and pictures, drawn from saved results alone."""
