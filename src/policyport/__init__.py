@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from policyport.models.build import build_policy as build_policy
     from policyport.runtime.agent import Agent as Agent
     from policyport.runtime.backends import load_agent as load_agent
+    from policyport.runtime.vector_env import VectorAgent as VectorAgent
 
 # Loaded on first use, so that a program which only runs an ONNX file never imports torch.
 _HOMES = {
     "Agent": "runtime.agent",
     "CheckFailed": "contract.errors",
     "InputError": "contract.errors",
+    "VectorAgent": "runtime.vector_env",
     "build_policy": "models.build",
     "check_bundle": "api.check",
     "export_policy": "api.export",

@@ -1,16 +1,96 @@
-"""Checking a bundle."""
+"""Checking a bundle, or any model file against its source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from policyport.contract.bundle import Bundle, StrPath
+from policyport.api.check_targets import Source, Target
+from policyport.contract.bundle import StrPath
+from policyport.contract.errors import InputError
 from policyport.contract.progress import Progress, silent
-from policyport.parity.check import check_files
+from policyport.contract.vectors import load_vectors
+from policyport.parity.cases import Case
+from policyport.parity.check import Subject, usual_cases
+from policyport.parity.observations import observed_case
+from policyport.parity.reference import Reference
+from policyport.parity.trial import Trial
 from policyport.parity.verdict import CheckReport
 from policyport.runtime.runner import Placement
 
+if TYPE_CHECKING:
+    from policyport.parity.closed_loop import EnvSource, Outcome
+
+MAX_EPISODES = 10_000
+
 
 def check_bundle(
-    path: StrPath, *, backends: Sequence[str] | None = None, device: str = "cpu", progress: Progress = silent
+    path: StrPath,
+    *,
+    against: Any = None,
+    source_options: Mapping[str, Any] | None = None,
+    backends: Sequence[str] | str | None = None,
+    device: str = "cpu",
+    threads: int = 1,
+    obs: StrPath | None = None,
+    env: "EnvSource | None" = None,
+    episodes: int = 10,
+    replay: StrPath | None = None,
+    ports: Mapping[str, str] | None = None,
+    fixed_batch: bool = False,
+    seed: int = 0,
+    failures: StrPath | None = None,
+    progress: Progress = silent,
 ) -> CheckReport:
-    """Reload each saved file of a bundle and compare it with the reference."""
-    return check_files(Bundle(path), backends=backends, placement=Placement(str(device)), progress=progress)
+    """Run each saved file and compare it with the reference: the bundle's own, or the source `against`.
+
+    `against` is a checkpoint, bundle, model file, policy or live model, read with `source_options`. With it,
+    `path` may be an ONNX or TorchScript file made by anyone. `obs` adds recorded observations, and `env` adds
+    episodes. `replay` runs only the steps in that file. Failing inputs are saved in the folder `failures`.
+    A file that fails gives a report whose `passed` is false; input that cannot be used raises InputError.
+    """
+    if seed < 0 or not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"Use a seed of 0 or more, and 1 to {MAX_EPISODES} episodes.")
+    if replay is not None and (obs is not None or env is not None):
+        raise InputError("--replay runs only the steps in its file. Drop --obs and --env, or drop --replay.")
+    if against is None and (
+        extra := [*(source_options or ()), *["port"] * bool(ports), *["fixed-batch"] * fixed_batch]
+    ):
+        raise InputError(f"--{extra[0].replace('_', '-')} is unknown, or needs --against SOURCE. See `check --help`.")
+    names = backends.replace(",", " ").split() if isinstance(backends, str) else backends
+    target = Target(Path(path).expanduser(), names, Placement(str(device), threads), is_audit=against is not None)
+
+    progress(f"Reading {path}" if against is None else "Reading the source")
+    source = (
+        target.own_source(replay is not None) if against is None else Source.read(against, source_options, env, target)
+    )
+    cases = [] if replay is not None and against is None else usual_cases(source.bundle, source.reference, seed)
+    subject = target.subject(source.spec, cases, ports or {}, fixed_batch)
+    reference, outcome = source.reference, None
+    if replay is not None:
+        cases = [Case(Path(replay).name, load_vectors(Path(replay).read_bytes(), source.spec, str(replay)))]
+    if obs is not None:
+        cases.append(observed_case(Path(obs).expanduser(), _needed(reference, "--obs")))
+    if env is not None:
+        progress(f"Playing {episodes} episodes")
+        outcome = _play(subject, _needed(reference, "--env"), env, episodes, seed)
+        cases += outcome.cases if outcome else []
+    report = subject.report(
+        Trial(source.spec, cases, reference, None if failures is None else Path(failures)), progress
+    )
+    return (outcome.added_to(report) if outcome else report).model_copy(update={"path": str(path)})
+
+
+def _needed(reference: Reference | None, option: str) -> Reference:
+    if reference is None:
+        raise InputError(
+            f"{option} needs a reference that can answer new inputs, and here there are only recorded steps. "
+            "Run it where torch is installed; for a bundle with no policy.json, add --against SOURCE."
+        )
+    return reference
+
+
+def _play(subject: Subject, reference: Reference, env: "EnvSource", episodes: int, seed: int) -> "Outcome | None":
+    from policyport.parity.closed_loop import close_loop  # Imports gymnasium and scipy.
+
+    actor = subject.actor()
+    return None if actor is None else close_loop(actor, reference, env, episodes, seed)

@@ -159,10 +159,15 @@ class Judgement:
 
     def _score_columns(self, action: Array) -> tuple[Array, Array]:
         """Where each choice lies in `scores` and `mask`, and whether the space has it at all."""
-        space, sizes = self.spec.action_space, np.array(self.spec.choices)
-        space = space.spaces[0] if isinstance(space, spaces.Tuple) else space
-        index = action - np.array(spaces.categories(space)[1] if isinstance(space, spaces.Countable) else 0)
+        sizes, index = np.array(self.spec.choices), action - first_choices(self.spec)
         return np.cumsum(sizes) - sizes + index.clip(0, sizes - 1), (index >= 0) & (index < sizes)
+
+
+def first_choices(spec: StepSpec) -> Array:
+    """The discrete action that the first score of each block stands for."""
+    space = spec.action_space
+    space = space.spaces[0] if isinstance(space, spaces.Tuple) else space
+    return np.array(spaces.categories(space)[1] if isinstance(space, spaces.Countable) else 0)
 
 
 def _first_unequal(name: str, value: Array, expected: Expected, judged: Array) -> Mismatch | None:

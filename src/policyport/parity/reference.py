@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,6 +52,10 @@ class Reference(ABC):
     @abstractmethod
     def _answer_twice(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         """The best answers, and ones that differ from them by float32 rounding."""
+
+    def variants(self) -> Iterator[tuple[str, "Reference"]]:
+        """What someone might have built instead of this source, each with that mistake in words."""
+        return iter(())
 
     def expect(self, inputs: Arrays) -> Expected:
         """The rows share their bounds, so they should be of one kind: a huge answer widens the bound for all."""
@@ -111,6 +115,11 @@ class _EagerReference(Reference):
     def _answer_twice(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         return self._double.explain(inputs), self._single.explain(inputs)
 
+    def variants(self) -> Iterator[tuple[str, Reference]]:
+        from policyport.parity.variants import variants_of  # Imports torch.
+
+        return ((cause, _EagerReference(policy)) for cause, policy in variants_of(self._single.policy))
+
 
 class _FileReference(Reference):
     roundings = FLOAT32_ANCHORED_ROUNDINGS
@@ -124,6 +133,11 @@ class _FileReference(Reference):
 def answers_of(runner: Runner, inputs: Arrays) -> Arrays:
     """Every output port, and `scores` if the runner has them."""
     return runner.run(inputs) | ({} if runner.spec.scores is None else {"scores": runner.scores(inputs)})
+
+
+def last_line(error: Exception) -> str:
+    """TorchScript puts its own traceback before the message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1]
 
 
 def _nudged(inputs: Arrays, distance: float, seed: int) -> Arrays:

@@ -12,7 +12,8 @@ from policyport.contract.ports import Array, Arrays, StepSpec
 from policyport.contract.tolerance import Expected, Judgement, Mismatch
 from policyport.contract.vectors import Vectors, dump_vectors
 from policyport.parity.cases import Case, single_step
-from policyport.parity.reference import answers_of
+from policyport.parity.causes import likely_causes
+from policyport.parity.reference import Reference, answers_of, last_line
 from policyport.parity.verdict import Choices, Drift, Failure, OutputError, Verdict
 from policyport.runtime.binding import Binding
 from policyport.runtime.runner import Runner
@@ -31,29 +32,27 @@ class Trial:
     Every step gets the reference's state: memory that runs freely drifts in a correct file too.
     """
 
-    def __init__(self, spec: StepSpec, cases: Sequence[Case], save_to: Path | None = None) -> None:
-        """Failing inputs are saved in the folder `save_to`, or in a temporary one."""
-        self.spec, self.cases, self.save_to = spec, cases, save_to
+    def __init__(
+        self, spec: StepSpec, cases: Sequence[Case], reference: Reference | None = None, save_to: Path | None = None
+    ) -> None:
+        """`reference` helps to explain a failure. Failing inputs go in the folder `save_to`, or a temporary one."""
+        self.spec, self.cases, self.reference, self.save_to = spec, cases, reference, save_to
         self.expected = Expected.joined([case.vectors.expected for case in cases])
         self._starts = np.cumsum([0, *(len(case.vectors.expected) for case in cases)])
 
     def judge(self, runner: Runner, name: str = "policy") -> Verdict:
-        judgement, sizes, failure = Judgement(self.spec), set(), None
+        judgement, sizes, failure, causes = Judgement(self.spec), set(), None, tuple[str, ...]()
         bindings: dict[int, Binding] = {}
         for call, index in self._calls(runner, bindings):
             sizes.add(len(index))
-            expected = self.expected.rows(index)
-            try:
-                outputs = call(expected.inputs)
-            except Exception as error:  # A faulty file raises whatever its runtime does.
-                mismatch: Mismatch | None = Mismatch("", f"the call fails ({last_line(error)})")
-            else:
-                mismatch = judgement.add(expected, outputs)
+            mismatch = self._compare(call, index, judgement)
             if mismatch and failure is None:
+                index, mismatch = self._smallest(runner, index, mismatch)
                 failure = self._failure(mismatch, index, f"{name}-{runner.backend}")
+                causes = likely_causes(runner, self.spec, self.expected, index, self.reference)
         doubt = None if failure else self._doubt(judgement)
         episodes = self.cases[0].vectors
-        runs_freely = not failure and self.spec.input("state") and len(episodes.first) > 1
+        runs_freely = not failure and runner.spec.input("state") and len(episodes.first) > 1
         return Verdict(
             backend=runner.backend,
             status="failed" if failure else "inconclusive" if doubt else "passed",
@@ -69,7 +68,22 @@ class Trial:
             choices=_choices(judgement),
             drift=_drift(bindings[episodes.batch], episodes) if runs_freely else None,
             failure=failure,
+            likely_causes=causes,
         )
+
+    def _compare(self, call: Call, index: Array, judgement: Judgement) -> Mismatch | None:
+        expected = self.expected.rows(index)
+        try:
+            outputs = call(expected.inputs)
+        except Exception as error:  # A faulty file raises whatever its runtime does.
+            return Mismatch("", f"the call fails ({last_line(error)})")
+        return judgement.add(expected, outputs)
+
+    def _smallest(self, runner: Runner, index: Array, mismatch: Mismatch) -> tuple[Array, Mismatch]:
+        """The wrong row alone, if it is wrong without its batch too."""
+        row = index[mismatch.row : mismatch.row + 1]
+        alone = self._compare(partial(answers_of, runner), row, Judgement(self.spec))
+        return (row, alone) if alone else (index, mismatch)
 
     def _calls(self, runner: Runner, bindings: dict[int, Binding]) -> Iterator[tuple[Call, Array]]:
         """Single rows come first: their failures are the easiest to study. GPUs are slow to take up a new size."""
@@ -126,28 +140,23 @@ class Trial:
         return file.name
 
 
-def last_line(error: Exception) -> str:
-    """TorchScript puts its own traceback before the message."""
-    return (str(error).strip() or type(error).__name__).splitlines()[-1]
-
-
 def _bound_step(runner: Runner, bindings: dict[int, Binding], inputs: Arrays) -> Arrays:
     """One step as the agent takes it."""
     batch = len(next(iter(inputs.values())))
     if batch not in bindings:
         bindings[batch] = runner.bind(batch)
-    if "state" in inputs:
+    if runner.spec.input("state"):
         bindings[batch].write_state(inputs["state"])
     return _advance(bindings[batch], inputs)
 
 
 def _advance(binding: Binding, inputs: Arrays) -> Arrays:
-    for name, value in inputs.items():
+    for name, buffer in binding.inputs.items():
         if name != "state":
-            binding.inputs[name][...] = value
+            buffer[...] = inputs[name]
     binding.run()
     outputs = {name: value.copy() for name, value in binding.outputs.items()}
-    if "state" in inputs:
+    if "state" in binding.inputs:
         binding.keep_state()
         outputs["next_state"] = binding.read_state()
     return outputs

@@ -140,6 +140,8 @@ class ClosedLoop(Record):
 class CheckReport(Record):
     format_version: int = REPORT_VERSION
     name: str
+    # As the caller named it.
+    path: str | None = None
     reference: str
     device: str = "cpu"
     verdicts: tuple[Verdict, ...]
@@ -160,11 +162,14 @@ class CheckReport(Record):
     def verdict(self, backend: str) -> Verdict:
         return {verdict.backend: verdict for verdict in self.verdicts}[backend]
 
+    def remarks(self) -> list[str]:
+        return [str(remark) for remark in (self.closed_loop, *self.notes) if remark]
+
     def summary(self) -> str:
-        lines = [f"{self.name}: {self.status}, on {self.device} against {self.reference}"]
+        lines = [f"{self.path or self.name}: {self.status}, on {self.device} against {self.reference}"]
         width = max(len(verdict.backend) for verdict in self.verdicts)
         for verdict in self.verdicts:
             head = f"  {verdict.backend:{width}}  {verdict.status:7}  "
             lines.append(head + f"\n{' ' * len(head)}".join(verdict.details()))
-        lines += [f"  {line}" for line in (self.closed_loop, *self.notes) if line]
+        lines += [f"  {line}" for line in self.remarks()]
         return "\n".join(line.rstrip() for line in lines)
