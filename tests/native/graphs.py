@@ -1,13 +1,17 @@
 """Hand-built ONNX graphs, and independent answers for them."""
 
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from policyport.contract import spaces
 from policyport.contract.ports import SPEC_KEY, Port, StepSpec
-from policyport.native.target import LEVELS, Target, host_target
+from policyport.native.target import LEVELS, NEON, Target, host_target
 from policyport.runtime.native import NativeRunner
 from policyport.runtime.onnx import open_session
 from policyport.runtime.runner import Placement
@@ -32,7 +36,7 @@ class Graph:
         return self.Gemm(x, weights, onto or self.weights(outputs, scale=0.3), transB=1)
 
     def mlp(self, x, sizes, activation="Tanh"):
-        for n, (inputs, outputs) in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for n, (inputs, outputs) in enumerate(pairwise(sizes)):
             x = self.linear(getattr(self, activation)(x) if n else x, inputs, outputs)
         return x
 
@@ -88,12 +92,29 @@ def reference(model, feeds):
     return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds), strict=True))
 
 
+def in_float64(model, feeds):
+    """The answers of ONNX's NumPy evaluator, with every float32 widened."""
+
+    def widened(array):
+        return array.astype(np.float64) if array.dtype == np.float32 else array
+
+    wide = onnx.load_from_string(model)
+    for constant in wide.graph.initializer:
+        constant.CopyFrom(numpy_helper.from_array(widened(numpy_helper.to_array(constant)), constant.name))
+    for attribute in (attribute for node in wide.graph.node for attribute in node.attribute):
+        if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
+            attribute.i = onnx.TensorProto.DOUBLE
+    evaluator = ReferenceEvaluator(wide)
+    answers = evaluator.run(None, {name: widened(array) for name, array in feeds.items()})
+    return dict(zip(evaluator.output_names, answers, strict=True))
+
+
 def runnable_targets():
-    """This machine, and each narrower vector unit that it also has."""
+    """This machine, each narrower vector unit that it also has, and Arm's tiles in its own instructions."""
     host = host_target()
     levels = LEVELS["x86_64"].items() if host.triple.startswith("x86_64") else ()
     narrower = [Target(host.triple, cpu, "", unit) for cpu, unit in levels if unit.lanes < host.unit.lanes]
-    return [host, *narrower]
+    return list(dict.fromkeys([host, *narrower, replace(host, unit=NEON)]))
 
 
 every_target = pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.unit.name)
@@ -103,13 +124,17 @@ def compiled(model, target=None, threads=1):
     return NativeRunner(model, Placement(threads=threads), target=target)
 
 
+def numbered(outputs):
+    return {f"y{n}": name for n, name in enumerate([outputs] if isinstance(outputs, str) else outputs)}
+
+
 def assert_matches_onnx_runtime(graph, outputs, target=None, batches=(1, 11), feeds=None):
-    model = graph.step(**{f"y{n}": name for n, name in enumerate(np.atleast_1d(outputs).tolist())})
+    model = graph.step(**numbered(outputs))
     runner = compiled(model, target)
     for inputs in [feeds] if feeds else map(graph.feeds, batches):
         found = runner.run(inputs)
         for name, expected in reference(model, inputs).items():
-            assert found[name].dtype == expected.dtype
+            assert (found[name].dtype, found[name].shape) == (expected.dtype, expected.shape)
             if expected.dtype.kind == "f":
                 largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
                 np.testing.assert_allclose(found[name], expected, rtol=0, atol=4e-6 * largest, err_msg=name)

@@ -42,7 +42,7 @@ def compile_and_cache(key: str, model: bytes, spec: StepSpec, target: Target) ->
     return image
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size]
@@ -51,7 +51,7 @@ def _aligned(size: int) -> Array:
 def _place_constants(constants: bytes) -> Array:
     """Large weights go on huge pages, whose lines spread evenly over the cache's sets."""
     if len(constants) < HUGE_PAGE // 16 or sys.platform != "linux":
-        block = _aligned(len(constants))
+        block = aligned(len(constants))
     else:
         size = (len(constants) // HUGE_PAGE + 2) * HUGE_PAGE
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -107,7 +107,7 @@ class PreparedStep:
 
     def __init__(self, executable: Executable, arrays: Sequence[Array], starts: range, threads: int) -> None:
         self._owners, self._threads = (executable, arrays), threads
-        self._arenas = [_aligned(executable.summary.arena_bytes) for _ in starts]
+        self._arenas = [aligned(executable.summary.arena_bytes) for _ in starts]
         rows, constants = len(arrays[0]), executable.constants.ctypes.data
         self.multiply_adds = rows * executable.summary.multiply_adds
         # The words of `Call`.

@@ -35,7 +35,7 @@ class NativeRunner(Runner):
         target = target or host_target()
         self.key = make_key(model, target, spec.model_dump_json() if spec else "")
         image = cached_image(self.key) or compile_and_cache(self.key, model, spec or _spec_in(model), target)
-        self._executable = Executable(image, target)
+        self.executable = Executable(image, target)
         super().__init__("native", image.summary.spec, placement, f"{target.cpu} {target.unit.name}")
         self._results = step_ports(self.spec)[len(self.spec.inputs) :]
 
@@ -50,17 +50,17 @@ class NativeRunner(Runner):
         binding = NativeBinding(self.spec, batch)
         inner = [port.zeros(batch) for port in self._results[len(self.spec.outputs) :]]
         arrays = [*binding.inputs.values(), *binding.outputs.values(), *inner]
-        binding.step = self._executable.prepare(arrays, self.placement.threads)
+        binding.step = self.executable.prepare(arrays, self.placement.threads)
         binding.run = binding.step.run
         return binding
 
     def shortcut(self, hooks: AgentHooks) -> Shortcut:
-        return _GeneratedAct(self._executable, hooks)
+        return _GeneratedAct(self.executable, hooks)
 
     def run_with_scores(self, inputs: Arrays) -> Arrays:
         given = [np.asarray(inputs[name], order="C") for name in self.spec.input_names]
         results = {port.name: port.zeros(len(given[0])) for port in self._results}
-        self._executable.prepare([*given, *results.values()], self.placement.threads).run()
+        self.executable.prepare([*given, *results.values()], self.placement.threads).run()
         return results
 
 

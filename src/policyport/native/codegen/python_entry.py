@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from policyport.contract import spaces
-from policyport.contract.ports import Array, Port, StepSpec
+from policyport.contract.ports import Array, Port, StepSpec, observation_leaves
 from policyport.native import cpython
 from policyport.native.codegen.arguments import Arguments, python_object
-from policyport.native.codegen.builder import I8, I32, I64, POINTER, VOID, Value, new_function
+from policyport.native.codegen.builder import I1, I8, I32, I64, POINTER, VOID, Value, new_function
 from policyport.native.codegen.memory import ConstantPool
 from policyport.native.cpython import Call, Slot
 from policyport.native.image import ACT_SYMBOL
@@ -81,7 +81,8 @@ class _Entry:
 
     def _feed_observations(self, obs: Value) -> None:
         builder, arguments, ports = self.builder, self.arguments, self.spec.observations()
-        values = [obs]
+        arguments.require(I1(len(ports) == len(observation_leaves(self.spec.observation_space))))
+        values = [obs] * len(ports)
         if isinstance(self.spec.observation_space, spaces.Dict):
             arguments.require(arguments.has_type(obs, "dict"))
             arguments.require(arguments.equal(builder.external("PyDict_Size", I64, obs), I64(len(ports))))
