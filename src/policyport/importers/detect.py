@@ -37,7 +37,19 @@ class Importer(NamedTuple):
         return import_module(f"policyport.importers.{self.module}")
 
 
-IMPORTERS: tuple[Importer, ...] = ()
+_SB3_FRAMES = ("frame_stack", "frame_axis", "frame_padding", "channels_last")
+_FRAMES = ("frame_stack", "frame_order", "frame_padding")
+_SPACES = ("observation_space", "action_space", "env")
+
+IMPORTERS: tuple[Importer, ...] = (
+    Importer(
+        "a Stable-Baselines3 model",
+        "sb3.files",
+        ("zip", "folder"),
+        ("normalizer", "config", "activation", *_SB3_FRAMES),
+    ),
+    Importer("a model file", "foreign.importer", ("torchscript", "onnx"), (*_SPACES, *_FRAMES, "options")),
+)
 
 
 def import_policy(source: Any, **options: Any) -> "Policy | ForeignPolicy":

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -21,6 +21,12 @@ class ImportOptions(Record):
     activation: str | None = None
     # Keep this many observations in `state`, so that the caller passes only the newest.
     frame_stack: Annotated[int, Field(ge=1, le=MAX_FRAME_STACK, strict=True)] | None = None
+    # How frames were stacked, where the source does not say.
+    frame_order: Literal["oldest_first", "newest_first"] | None = None
+    frame_padding: Literal["zeros", "repeat"] | None = None
+    frame_axis: Literal["first", "last"] | None = None
+    # Take images as [height, width, channels], and transpose them inside the step.
+    channels_last: bool | None = None
     # A Path to the statistics, a live VecNormalize, or False for none (which users may write as "none").
     normalizer: Any = None
     # The run's configuration file, where it is not beside the checkpoint.
@@ -31,6 +37,8 @@ class ImportOptions(Record):
     env: Any = None
     # The algorithm or family, where the file does not name it.
     algorithm: str | None = None
+    # The method of a live module that maps observations to actions.
+    method: str | None = None
     # Settings that only one importer knows.
     options: dict[str, Any] | None = None
 

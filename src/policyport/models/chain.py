@@ -25,11 +25,22 @@ class Constant(nn.Module):
         return self.value.expand(x.size(0), -1)
 
 
+class StateDependentLogStd(nn.Module):
+    """gSDE (Raffin et al. 2021): `variance` maps the squared features to each action's variance."""
+
+    def __init__(self, variance: nn.Module) -> None:
+        super().__init__()
+        self.variance = variance
+
+    def forward(self, x: Tensor) -> Tensor:
+        return 0.5 * torch.log(self.variance(x * x))
+
+
 class Chain(Network):
     """features -> optional recurrent core -> trunk -> scores.
 
     `features` is a joined Encoder over observation columns and `history` views. `log_std` and each of the
-    named `heads` read the trunk's output.
+    named `heads` read the trunk's output. `critic` reads the trunk's input, and gives the output `value`.
     """
 
     def __init__(
@@ -42,10 +53,11 @@ class Chain(Network):
         log_std: nn.Module | None = None,
         heads: Mapping[str, nn.Module] | None = None,
         history: Mapping[str, View] | None = None,
+        critic: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.features, self.core, self.trunk, self.scores = features, core, trunk, scores
-        self.log_std, self.heads = log_std, nn.ModuleDict(heads)
+        self.log_std, self.heads, self.critic = log_std, nn.ModuleDict(heads), critic
         self.rule, self.history = rule, dict(history or {})
 
     def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
@@ -54,6 +66,8 @@ class Chain(Network):
         if self.core is not None:
             x, state = self.core(x, inputs["state_in_0"])
             made["state_out_0"] = state
+        if extras and self.critic is not None:
+            made["value"] = self.critic(x)
         x = self.trunk(x)
         made["scores"] = self.scores(x)
         if self.log_std is not None:
@@ -70,7 +84,7 @@ class Chain(Network):
         return self.rule
 
     def extra_outputs(self) -> tuple[str, ...]:
-        return tuple(self.heads)
+        return tuple(self.heads) + ("value",) * (self.critic is not None)
 
     def statistics(self) -> Statistics | None:
         return next((x.statistics() for x in self.features.modules() if isinstance(x, Normalizer)), None)

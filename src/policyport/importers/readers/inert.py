@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from policyport.importers.readers.limits import plain_parts
 
 
@@ -54,6 +56,18 @@ def name_of(kind: Any) -> str:
         case Inert(Global(name="_rehydrate_skeleton_class"), (Inert(args=(_, str(name), *_)), *_)):
             return name
     return "unnamed object"
+
+
+def plain(value: Any) -> Any:
+    """The dict or list inside a config library's subclass of one, and the Python number inside a NumPy scalar."""
+    match value:
+        case np.generic():
+            return value.item()
+        case Inert(args=(dict() | list() as contents,), state=None):
+            return contents
+        case Inert() if value.entries or value.items:
+            return value.entries or value.items
+    return value
 
 
 def parts_of(value: Any) -> Iterable[Any]:

@@ -19,6 +19,8 @@ MAX_MEMBERS = 50_000
 # Operations in a pickle, or values in a JSON document.
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
+# Elements of an observation or action, or the choices of a discrete one.
+MAX_SPACE_SIZE = 1 << 23
 MAX_YAML = 1 * MIB
 MAX_YAML_VALUES = 200_000
 

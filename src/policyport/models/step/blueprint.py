@@ -22,7 +22,7 @@ from policyport.contract.record import Record
 from policyport.contract.spaces import Space
 from policyport.models.blocks import layers
 from policyport.models.blocks.recurrent import Recurrent
-from policyport.models.chain import Chain, Constant
+from policyport.models.chain import Chain, Constant, StateDependentLogStd
 from policyport.models.network import Network
 from policyport.models.step.encoder import Encoder
 from policyport.models.step.policy import Policy
@@ -42,7 +42,7 @@ _CLASSES: tuple[type[nn.Module], ...] = (
         nn.BatchNorm2d,
     ),
     *(layers.ToFloat, layers.Normalizer, layers.OneHot, layers.Reshape, layers.Permute, layers.Mean),
-    *(Recurrent, Encoder, Chain, Constant),
+    *(Recurrent, Encoder, Chain, Constant, StateDependentLogStd),
 )
 _BY_NAME = {kind.__name__: kind for kind in _CLASSES}
 
