@@ -1,0 +1,27 @@
+# Builds a replay program for each runtime that CMAKE_PREFIX_PATH leads to.
+cmake_minimum_required(VERSION 3.20)
+project(policy_replay CXX)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(nlohmann_json REQUIRED)
+add_library(replay OBJECT replay.cpp)
+target_link_libraries(replay PUBLIC nlohmann_json::nlohmann_json)
+
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime)
+if(ONNXRUNTIME_INCLUDE AND ONNXRUNTIME_LIBRARY)
+  add_executable(replay_onnxruntime onnxruntime_policy.cpp)
+  target_include_directories(replay_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  target_link_libraries(replay_onnxruntime PRIVATE replay ${ONNXRUNTIME_LIBRARY})
+endif()
+
+find_package(Torch QUIET)
+if(Torch_FOUND)
+  add_executable(replay_libtorch libtorch_policy.cpp)
+  target_link_libraries(replay_libtorch PRIVATE replay ${TORCH_LIBRARIES})
+endif()
+
+if(NOT TARGET replay_onnxruntime AND NOT TARGET replay_libtorch)
+  message(FATAL_ERROR "Found neither ONNX Runtime nor LibTorch. Add its folder to CMAKE_PREFIX_PATH.")
+endif()
