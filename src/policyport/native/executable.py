@@ -106,7 +106,7 @@ class PreparedStep:
     """Owns everything whose address the machine code is given."""
 
     def __init__(self, executable: Executable, arrays: Sequence[Array], starts: range, threads: int) -> None:
-        self._owners, self._threads = (executable, arrays), threads
+        self._owners, self._pool_size, self.threads = (executable, arrays), threads - 1, len(starts)
         self._arenas = [aligned(executable.summary.arena_bytes) for _ in starts]
         rows, constants = len(arrays[0]), executable.constants.ctypes.data
         self.multiply_adds = rows * executable.summary.multiply_adds
@@ -125,7 +125,7 @@ class PreparedStep:
         if len(self._parts) == 1:
             self._parts[0]()
             return
-        workers = _workers(self._threads - 1, getpid())
+        workers = _workers(self._pool_size, getpid())
         others = [workers.submit(self._run_part, n) for n in range(1, len(self._parts))]
         try:
             self._parts[0]()
