@@ -91,7 +91,7 @@ def narrow_float64(graph: ir.Graph) -> bool:
         value.type = ir.TensorType(ir.DataType.FLOAT)
         if value.const_value is not None:
             largest = np.finfo(np.float32).max
-            value.const_value = ir.tensor(value.const_value.numpy().clip(-largest, largest), ir.DataType.FLOAT)
+            value.const_value = ir.tensor(np.asarray(value.const_value.numpy().clip(-largest, largest), np.float32))
         elif (cast := value.producer()) is not None and cast.op_type == "Cast":
             cast.attributes.add(ir.AttrInt64("to", ir.DataType.FLOAT))
     return bool(wide)

@@ -70,7 +70,7 @@ def merge_transposes(node: ir.Node, build: Builder) -> Replacement:
 
 
 def drop_same_shape(node: ir.Node, build: Builder) -> Replacement:
-    """An Expand, Tile or forward Slice that leaves every size as it was."""
+    """An Expand or forward Slice that leaves every size as it was."""
     source = operand(node)
     if source.shape is None or source.shape != node.outputs[0].shape or source.shape.has_unknown_dim():
         return None
@@ -193,6 +193,5 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "Expand": (drop_same_shape,),
     "Slice": (drop_same_shape, slice_from_origin),
     "Split": (narrow_split,),
-    "Tile": (drop_same_shape,),
     "Transpose": (merge_reshapes, merge_transposes),
 }

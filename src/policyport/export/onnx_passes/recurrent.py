@@ -1,4 +1,4 @@
-"""Writes a GRU or RNN operator out as matrix products and gates, for runtimes that lack them."""
+"""Writes an LSTM, GRU or RNN operator out as matrix products and gates, for runtimes that lack them."""
 
 import numpy as np
 import onnx_ir as ir
@@ -7,7 +7,7 @@ from policyport.export.onnx_passes.rules import Builder, Replacement, constant, 
 
 # A policy takes one step a call; a few read a short window.
 MAX_STEPS = 64
-_DEFAULT_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_DEFAULT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _PLAIN_ACTIVATIONS = {"Sigmoid", "Tanh", "Relu"}
 
 
@@ -18,6 +18,8 @@ def unroll(node: ir.Node, build: Builder) -> Replacement:
     weights, recurrent = constant(node.inputs[1]), constant(node.inputs[2])
     unusual = attributes.get_string("direction", "forward") != "forward" or attributes.get_int("layout", 0)
     if unusual or "clip" in attributes or optional(node, 4) is not None or not set(activations) <= _PLAIN_ACTIVATIONS:
+        return None
+    if attributes.get_int("input_forget", 0) or optional(node, 7) is not None:
         return None
     if weights is None or recurrent is None or steps is None or not 0 < steps <= MAX_STEPS:
         return None
@@ -43,13 +45,22 @@ def unroll(node: ir.Node, build: Builder) -> Replacement:
             new = gate(activations[1], x, build("Mul", reset, h), last)
         return build("Add", new, build("Mul", update, build("Sub", h, new)))
 
-    first_axis = build.ints([0])
-    h = build.array(np.zeros((1, hidden), weights.dtype))
-    if optional(node, 5) is not None:
-        h = build("Squeeze", node.inputs[5], first_axis)
+    def lstm(x: ir.Value, h: ir.Value, c: ir.Value) -> tuple[ir.Value, ir.Value]:
+        gates = build("Add", product(x, 0, slice(None)), product(h, 1, slice(None)))
+        opened, new = build.split(gates, [3 * hidden, hidden], 1)
+        admit, show, keep = build.split(build(activations[0], opened), [hidden] * 3, 1)
+        c = build("Add", build("Mul", keep, c), build("Mul", admit, build(activations[1], new)))
+        return build("Mul", show, build(activations[2], c)), c
+
+    first_axis, zeros = build.ints([0]), build.array(np.zeros((1, hidden), weights.dtype))
+    h, c = (zeros if optional(node, i) is None else build("Squeeze", node.inputs[i], first_axis) for i in (5, 6))
     states = []
     for step in range(steps):
         x = build("Gather", operand(node), build.ints(step), axis=0)
-        h = gru(x, h) if node.op_type == "GRU" else gate(activations[0], x, h, slice(None))
+        if node.op_type == "LSTM":
+            h, c = lstm(x, h, c)
+        else:
+            h = gru(x, h) if node.op_type == "GRU" else gate(activations[0], x, h, slice(None))
         states.append(build("Unsqueeze", h, build.ints([0, 1])))
-    return [build("Concat", *states, axis=0), build("Unsqueeze", h, first_axis)]
+    last = [h, c] if node.op_type == "LSTM" else [h]
+    return [build("Concat", *states, axis=0), *(build("Unsqueeze", x, first_axis) for x in last)]

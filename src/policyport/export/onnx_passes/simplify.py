@@ -40,6 +40,8 @@ def _rules(node: ir.Node) -> list[Rule]:
 def _fold_constants(model: ir.Model) -> None:
     """Also infers the types and shapes of the values that rules have made."""
     common.NameFixPass()(model)
+    # Only inference over the whole graph follows the batch size through shape arithmetic.
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     with np.errstate(all="ignore"):
         optimizer.fold_constants(model, onnx_shape_inference=True, input_size_limit=_FOLD_LIMIT, should_fold=_folds)
 
