@@ -27,11 +27,11 @@ def to_torchscript(step: nn.Module, spec: StepSpec, may_trace: bool = False) -> 
         except Exception as error:  # Compiling runs the user's class definitions, which can raise anything.
             if not may_trace:
                 raise ExportError(f"TorchScript cannot compile this policy: {first_line(error)}") from error
-            module = _traced(step, spec)
+            module = traced(step, spec)
         return save(module, spec)
 
 
-def save(module: Any, spec: StepSpec) -> bytes:
+def save(module: Any, spec: StepSpec, extra_files: dict[str, bytes] | None = None) -> bytes:
     """Freeze and store a ScriptModule that already has our ports. Freezing drops weights that go unused."""
     buffer = io.BytesIO()
     other_methods = ["scores"] * (spec.scores is not None)
@@ -39,7 +39,7 @@ def save(module: Any, spec: StepSpec) -> bytes:
         frozen = torch.jit.freeze(module.eval(), preserved_attrs=other_methods)
         for method in ("forward", *other_methods):
             resolve_containers(getattr(frozen, method).graph)
-        torch.jit.save(frozen, buffer, _extra_files={SPEC_KEY: spec.model_dump_json()})
+        torch.jit.save(frozen, buffer, _extra_files={**(extra_files or {}), SPEC_KEY: spec.model_dump_json()})
     return _without_source_paths(buffer)
 
 
@@ -47,13 +47,13 @@ def _scripted(step: nn.Module, spec: StepSpec) -> Any:
     return _with_ports(torch.jit.script(step), spec)
 
 
-def _traced(step: nn.Module, spec: StepSpec) -> Any:
+def traced(step: nn.Module, spec: StepSpec) -> Any:
     names = spec.output_names + ["scores"] * (spec.scores is not None)
     with warnings.catch_warnings():
         # Whether the trace holds for other inputs is settled by the check, which runs on the saved file.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
-        traced = torch.jit.trace(Positional(step, spec.input_names, names), example_tensors(spec), check_trace=False)
-    return _with_ports(traced, spec, positional=True)
+        module = torch.jit.trace(Positional(step, spec.input_names, names), example_tensors(spec), check_trace=False)
+    return _with_ports(module, spec, positional=True)
 
 
 def _with_ports(step: Any, spec: StepSpec, positional: bool = False) -> Any:

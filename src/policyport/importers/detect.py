@@ -48,6 +48,13 @@ IMPORTERS: tuple[Importer, ...] = (
         ("zip", "folder"),
         ("normalizer", "config", "activation", *_SB3_FRAMES),
     ),
+    Importer("a live Stable-Baselines3 model", "live.sb3", (), ("normalizer", "env", *_SB3_FRAMES)),
+    Importer(
+        "a live module",
+        "live.module",
+        (),
+        ("observation_space", "action_space", "env", "normalizer", "method", *_SB3_FRAMES),
+    ),
     Importer("a model file", "foreign.importer", ("torchscript", "onnx"), (*_SPACES, *_FRAMES, "options")),
 )
 

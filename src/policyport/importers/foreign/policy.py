@@ -81,7 +81,8 @@ class ReferenceRunner(Runner):
         if wiring.stack is not None:
             name = wiring.observations["obs"].name
             fed[name], frames = self._stacked(np.ravel(ports["obs"]), *slots[len(wiring.memory) :])
-        made = self.program.run({x.name: np.array(fed[x.name], x.dtype).reshape(x.shape) for x in self.program.inputs})
+        shaped = {x.name: np.array(fed[x.name], x.dtype).reshape(x.shape) for x in self.program.inputs}
+        made = self.program.run(shaped, wiring.used_outputs)
 
         results = {value.name: made[value.name] for value in wiring.extras}
         results["action"] = self._ready(made[wiring.action.name])

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -69,11 +70,23 @@ class Program(ABC):
     settings: tuple[Setting, ...] = ()
     hidden: tuple[Memory, ...] = ()
     producer: str | None = None
+    # SHA-256 by file name.
+    files: dict[str, str]
+    # What the file's author stored beside the graph.
+    metadata: dict[str, bytes]
 
     @abstractmethod
-    def run(self, inputs: Arrays) -> Arrays:
-        """Every output for one observation."""
+    def run(self, inputs: Arrays, wanted: Collection[str] | None = None) -> Arrays:
+        """At least the `wanted` outputs, or all of them, for one observation. Raises InputError if the file fails."""
+
+    def example(self, random: np.random.Generator) -> Arrays:
+        """Inputs for one step, early in an episode."""
+        inputs = {value.name: value.example(random) for value in self.inputs}
+        return inputs | {memory.input.name: memory.initial for memory in self.hidden}
+
+    def reduce_to_one_row(self) -> None:  # noqa: B027
+        """If the file was exported for a fixed number of environments, make `inputs` those of one."""
 
     def before_argmax(self, output: str) -> Value | None:
-        """The scores that an integer output is the argmax of, if the file shows them. `run` returns them too."""
+        """The scores that an integer output is the argmax of, if the file shows them. `run` can return them."""
         return None

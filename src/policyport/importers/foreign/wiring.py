@@ -27,6 +27,11 @@ class Wiring:
     extras: tuple[Value, ...] = ()
 
     @property
+    def used_outputs(self) -> tuple[str, ...]:
+        names = [value.name for value in (self.action, self.scores, *self.extras) if value is not None]
+        return tuple(dict.fromkeys([*names, *(memory.output for memory in self.memory)]))
+
+    @property
     def argmax(self) -> spaces.Discrete | None:
         """The space to choose from, if the file gives scores and leaves the choice to us."""
         return self.action_space if isinstance(self.action_space, spaces.Discrete) and self.action.is_float else None
@@ -42,11 +47,8 @@ class Wiring:
 
     def spec(self) -> StepSpec:
         float64 = tuple(port for port, value in self.observations.items() if value.dtype == "float64")
-        inputs, outputs, slots = (
-            list(observation_ports(self.observation_space, float64)),
-            [self._action_port()],
-            self._slots(),
-        )
+        inputs = list(observation_ports(self.observation_space, float64))
+        outputs, slots = [self._action_port()], self._slots()
         if slots:
             shape = (sum(slot.size for slot in slots),)
             inputs.append(Port(name="state", dtype="float32", shape=shape))
