@@ -75,21 +75,20 @@ def _rebuilt(bundle: Bundle) -> Policy:
 
 
 def _family(family: str, /, weights: Path | str | None = None, seed: int = 0, **options: Any) -> Policy:
-    import torch
-
-    from policyport.models.build import build_policy, load_weights, spaces_of
+    from policyport.models.build import build_policy, spaces_of
+    from policyport.models.weights import load_weights, saved_options
 
     common = ImportOptions.parse({name: options.pop(name) for name in _COMMON_OPTIONS if name in options})
     given, usual = common.given_spaces(), spaces_of(family)
     if weights is not None and given[0] is None:
         raise InputError("Weights do not record their spaces, which decide the action's bounds. Add --env ID.")
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        policy = build_policy(family, given[0] or usual[0], given[1] or usual[1], **options)
+    path = None if weights is None else Path(weights).expanduser()
+    state_dict = {} if path is None else read_weights(path)
+    options = options if path is None else saved_options(path, family) | options
+    policy = build_policy(family, given[0] or usual[0], given[1] or usual[1], seed=seed, **options)
     setting, files = Setting(name="weights", value="untrained", origin=f"initialised with seed {seed}"), {}
-    if weights is not None:
-        path = Path(weights).expanduser()
-        load_weights(policy, read_weights(path))
+    if path is not None:
+        load_weights(policy, state_dict)
         setting, files = Setting(name="weights", value=path.name, origin="option"), {path.name: file_sha256(path)}
     source = policy.source
     policy.source = source.model_copy(

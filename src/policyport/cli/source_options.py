@@ -31,7 +31,7 @@ Options for reading SOURCE:
 # These name files and things, so `--name 007` stays as typed.
 _TEXT_OPTIONS = ("name", "env", "weights", "normalizer", "config")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+_FLAG = re.compile(r"--([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 
 
 def source_options(arguments: list[str]) -> dict[str, Any]:

@@ -77,3 +77,29 @@ class Recurrent(nn.Module):
             x, next_state = cell(x, states[layer])
             next_states.append(next_state)
         return x, next_states[0] if self.layers == 1 else torch.cat(next_states, 1)
+
+    def unroll(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """x [T, B, I] -> the output at each step [T, B, H], and the last state. No state means zeros."""
+        current = x.new_zeros(x.size(1), self.state_size) if state is None else state
+        outputs: list[Tensor] = []
+        for step in x.unbind(0):
+            output, current = self.forward(step, current)
+            outputs.append(output)
+        return torch.stack(outputs), current
+
+    def pack(self, h: Tensor | None, c: Tensor | None) -> Tensor | None:
+        """The state row for torch's h and c, each [layers, B, H] or, for one layer, [B, H]."""
+        if (c is not None) != (h is not None and self.kind == "lstm"):
+            raise ValueError("An LSTM takes both h and c, or neither. Any other cell takes h alone.")
+        if h is None:
+            return None
+        parts = h if c is None else torch.cat([h, c], -1)
+        return parts.reshape(self.layers, parts.size(-2), parts.size(-1)).transpose(0, 1).flatten(1)
+
+    def unpack(self, state: Tensor) -> dict[str, Tensor]:
+        """`h`, and an LSTM's `c`, each [layers, B, H]."""
+        parts = state.unflatten(1, [self.layers, -1]).transpose(0, 1)
+        if self.kind != "lstm":
+            return {"h": parts}
+        h, c = parts.chunk(2, 2)
+        return {"h": h, "c": c}

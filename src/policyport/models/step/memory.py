@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from policyport.contract.errors import InputError
 from policyport.contract.ports import StateSlot
 from policyport.models.step.history import History, join
 from policyport.models.step.views import View, is_observation
@@ -22,13 +21,8 @@ class Track(nn.Module):
 
     def __init__(self, column: str, shape: Sequence[int], views: Mapping[str, View]) -> None:
         super().__init__()
-        newest = 0 if is_observation(column) else -1
         for name, view in views.items():
-            if max(view.offsets()) > newest:
-                raise InputError(
-                    f"The view {name!r} reads {column!r} at shift {view.shift!r}, which does not exist yet "
-                    f"while acting. Use shifts up to {newest}, or set used_for_compute_actions=False."
-                )
+            view.check_for_acting(name)
         self.history = History(column, shape, views)
         self.column, self.width, self.is_reward = column, self.history.width, column == "rewards"
         self.arrives = is_observation(column) or self.is_reward

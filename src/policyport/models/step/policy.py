@@ -47,7 +47,7 @@ class Policy(nn.Module):
         _check_options(network, action_space, options)
         head = None if action_space is None else make_head(action_space, network.action_rule(), options)
         device = _device_of(network)
-        with _evaluating(encoder):
+        with evaluating(encoder):
             columns = encoder(_examples(observation_ports(observation_space, float64_ports), device))
         memory = _make_memory(network, {name: list(value.shape[1:]) for name, value in columns.items()}, head)
         network_noise = network.noise_size() if options.sample else 0
@@ -101,7 +101,7 @@ class Policy(nn.Module):
     def spec(self) -> StepSpec:
         """The step's signature. Output shapes are found by running it once."""
         head, memory, inputs = self.step.head, self.step.memory, self.input_ports()
-        with _evaluating(self):
+        with evaluating(self):
             made = self.step(_examples(inputs, _device_of(self.network)))
         return StepSpec(
             inputs=inputs,
@@ -170,7 +170,7 @@ def _examples(ports: tuple[Port, ...], device: torch.device) -> dict[str, Tensor
 
 
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Run in eval mode, and give each submodule its own mode back."""
     modes = {part: part.training for part in module.modules()}
     module.eval()

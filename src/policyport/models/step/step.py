@@ -14,7 +14,7 @@ class Step(nn.Module):
     The result holds every output port and `scores`, among other values.
     """
 
-    __constants__ = ("reads_reward", "network_noise", "extras")
+    __constants__ = ("reads_reward", "samples", "network_noise", "extras")
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Step(nn.Module):
         super().__init__()
         self.encoder, self.memory, self.network, self.head = encoder, memory, network, head
         self.reads_reward = memory is not None and memory.reads_reward
+        self.samples = head is not None and head.noise_size > 0
         self.network_noise, self.extras = network_noise, extras
 
     def forward(self, ports: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -41,9 +42,11 @@ class Step(nn.Module):
         if self.memory is not None:
             views, timelines = self.memory.read(ports["state"], inputs)
             inputs.update(views)
+        if self.samples:
+            inputs["noise"] = ports["noise"][:, : self.network_noise]
         if self.network_noise > 0:
-            noise, ports = ports["noise"], ports.copy()
-            inputs["noise"], ports["noise"] = noise[:, : self.network_noise], noise[:, self.network_noise :]
+            ports = ports.copy()
+            ports["noise"] = ports["noise"][:, self.network_noise :]
         made = self.network.act(inputs, extras)
         if self.head is not None:
             made.update(self.head(made, ports))

@@ -1,8 +1,8 @@
 """Views: the history that a model declares, in the terms of RLlib's trajectory view API."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from policyport.contract.errors import InputError
 
@@ -30,6 +30,20 @@ class View:
     obs_padding: Literal["repeat", "zeros"] = "repeat"
     # Before the episode, any other column holds these values, flat. None means zeros.
     initial: Sequence[float] | None = None
+    # The column's type in training batches, for as long as an episode has recorded none of its values.
+    dtype: str = "float32"
+
+    @classmethod
+    def of(cls, **requirement: Any) -> "View":
+        """From the arguments of RLlib's ViewRequirement, where `space` gives the shape and the type."""
+        if "data_rel_pos" in requirement:
+            requirement.setdefault("shift", requirement.pop("data_rel_pos"))
+        if (space := requirement.pop("space", None)) is not None:
+            requirement |= {"shape": tuple(space.shape), "dtype": str(space.dtype)}
+        allowed = [field.name for field in fields(cls)]
+        if unknown := requirement.keys() - allowed:
+            raise InputError(f"A view has no {', '.join(sorted(unknown))}. It takes: space, {', '.join(allowed)}.")
+        return cls(**requirement)
 
     def __post_init__(self) -> None:
         if self.obs_padding not in ("repeat", "zeros"):
@@ -44,6 +58,16 @@ class View:
         if not 0 < len(offsets) <= MAX_OFFSET or max(map(abs, offsets)) > MAX_OFFSET:
             raise InputError(f"The shift {shift!r} must name at least one step, within {MAX_OFFSET} of now.")
         return list(offsets)
+
+    def check_for_acting(self, name: str) -> None:
+        """While acting, the newest observation exists, and every other column only up to the step before."""
+        column = self.data_col or name
+        newest = 0 if is_observation(column) else -1
+        if max(self.offsets()) > newest:
+            raise InputError(
+                f"The view {name!r} reads {column!r} at shift {self.shift!r}, which does not exist yet "
+                f"while acting. Use shifts up to {newest}, or set used_for_compute_actions=False."
+            )
 
 
 def _parse_range(shift: str) -> range:
