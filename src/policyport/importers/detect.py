@@ -40,6 +40,7 @@ class Importer(NamedTuple):
 _SB3_FRAMES = ("frame_stack", "frame_axis", "frame_padding", "channels_last")
 _FRAMES = ("frame_stack", "frame_order", "frame_padding")
 _SPACES = ("observation_space", "action_space", "env")
+_SB3_WEIGHTS = ("mlp_extractor.", "action_net.", "actor.latent_pi.", "q_net.q_net.", "quantile_net.quantile_net.")
 
 IMPORTERS: tuple[Importer, ...] = (
     Importer(
@@ -49,12 +50,7 @@ IMPORTERS: tuple[Importer, ...] = (
         ("normalizer", "config", "activation", *_SB3_FRAMES),
     ),
     Importer("a live Stable-Baselines3 model", "live.sb3", (), ("normalizer", "env", *_SB3_FRAMES)),
-    Importer(
-        "a live module",
-        "live.module",
-        (),
-        ("observation_space", "action_space", "env", "normalizer", "method", *_SB3_FRAMES),
-    ),
+    Importer("a live module", "live.module", (), (*_SPACES, "normalizer", "method", *_SB3_FRAMES)),
     Importer("a model file", "foreign.importer", ("torchscript", "onnx"), (*_SPACES, *_FRAMES, "options")),
 )
 
@@ -81,6 +77,8 @@ def import_policy(source: Any, **options: Any) -> "Policy | ForeignPolicy":
 def _locate(path: Path) -> Checkpoint:
     zipped = Path(f"{path}.zip")  # Stable-Baselines3 adds the suffix when it saves and loads.
     checkpoint = Checkpoint.at(zipped if not os.path.lexists(path) and os.path.lexists(zipped) else path)
+    if path.name == "policy.pth" and (path.parent / "data").is_file():  # From an unpacked Stable-Baselines3 zip.
+        return Checkpoint.at(path.parent)
     if checkpoint.kind == "folder" and _importer_for(checkpoint) is None:
         return checkpoint_in(path, lambda candidate: _importer_for(candidate) is not None)
     return checkpoint
@@ -109,6 +107,11 @@ def _unrecognised(source: Any) -> InputError:
     found = f"a {contents.name if isinstance(contents, Inert) else type(contents).__name__}"
     if isinstance(contents, dict):
         found = f"the keys {listing(contents)}"
+        if any(str(key).startswith(_SB3_WEIGHTS) for key in contents) or contents.keys() == {"state_dict", "data"}:
+            return InputError(
+                f"{source.path} holds a Stable-Baselines3 policy's weights without its class. Pass the whole zip from "
+                "model.save, or load the policy and pass the live object to import_policy."
+            )
     return InputError(
         f"{source.path} holds {found}, which is not a checkpoint layout that policyport knows. Pass the file that "
         "holds the trained policy. If this is it, load it with its own code and pass the live module: "

@@ -21,8 +21,13 @@ def entries(folder: Path) -> list[Path]:
 
 
 def checkpoint_in(folder: Path, recognised: Callable[[Checkpoint], bool]) -> Checkpoint:
-    """The shallowest checkpoint. What training wrote goes before an export of it; a tie is the user's to settle."""
+    """The shallowest checkpoint. A tie is the user's to settle.
+
+    What training wrote goes before an export of it, and a zip before its unpacked copy.
+    """
     found, problems = _search(folder, recognised)
+    zips = {checkpoint.path.with_suffix("") for checkpoint in found if checkpoint.kind == "zip"}
+    found = [checkpoint for checkpoint in found if checkpoint.path not in zips or checkpoint.kind != "folder"]
     trained = [checkpoint for checkpoint in found if checkpoint.kind not in ("torchscript", "onnx")]
     if problems and not trained:
         raise problems[0]

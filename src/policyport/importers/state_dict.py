@@ -12,16 +12,18 @@ from policyport.models.blocks.recurrent import Recurrent
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
+_LIVE_ROUTE = "If the network is your own, load it with its code and pass the live model to import_policy."
 _GATES = {"lstm": 4, "gru": 3}
 
 
 class StateDict:
     """Layers get their sizes from the tensors, so a file cannot ask for more memory than it holds."""
 
-    def __init__(self, saved: Any, label: str) -> None:
+    def __init__(self, saved: Any, label: str, advice: str = _LIVE_ROUTE) -> None:
+        """`advice` is the next step where weights are missing or left over."""
         if not isinstance(saved, Mapping) or not saved or not all(isinstance(key, str) for key in saved):
             raise InputError(f"{label} holds {brief(saved)} where the weights should be. Save the model again.")
-        self.label, self._saved, self._used = label, saved, set[str]()
+        self.label, self._advice, self._saved, self._used = label, advice, saved, set[str]()
 
     def __contains__(self, key: str) -> bool:
         return key in self._saved
@@ -37,10 +39,7 @@ class StateDict:
     def take(self, key: str, *shape: int | None) -> Tensor:
         """A finite float32 copy. None in `shape` stands for any size."""
         if key not in self._saved:
-            raise InputError(
-                f"{self.label} has no weight {key}, only {listing(self._saved)}. "
-                "If the network is your own, load it with its code and pass the live model to import_policy."
-            )
+            raise InputError(f"{self.label} has no weight {key}, only {listing(self._saved)}. {self._advice}")
         value = self._saved[key]
         if not isinstance(value, Tensor) or not value.is_floating_point() or not value.numel():
             raise InputError(f"{self.label} holds {brief(value)} where {key} should be. Save the model again.")
@@ -86,9 +85,17 @@ class StateDict:
         prefixes = tuple(f"{name}." for name in names)
         self._used.update(key for key in self._saved if key in names or key.startswith(prefixes))
 
-    def require_all_used(self, advice: str) -> None:
+    def skip_copies(self, alias: str, original: str) -> None:
+        """Account for the weights of a submodule that was saved under a second name too."""
+        for key, value in self._saved.items():
+            twin = self._saved.get(original + key.removeprefix(alias)) if key.startswith(f"{alias}.") else None
+            if isinstance(value, Tensor) and isinstance(twin, Tensor) and value.equal(twin):
+                self._used.add(key)
+
+    def require_all_used(self, advice: str | None = None) -> None:
         unused = [key for key in self._saved if key not in self._used]
         if unused:
+            advice = advice or self._advice
             raise InputError(
                 f"{self.label} holds weights that its layout has no place for: {listing(unused)}. {advice}"
             )

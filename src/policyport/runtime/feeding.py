@@ -47,6 +47,13 @@ def _shaped(name: str, value: Any, shapes: tuple[tuple[int, ...], ...]) -> Array
     return array
 
 
+def _in_port_layout(port: Port, array: Array) -> Array:
+    """Stable-Baselines3 records images with their channels first, whichever way the environment emits them."""
+    shape = port.shape
+    channels_first = port.dtype == "uint8" and len(shape) == 3 and shape[0] < min(shape[1:])
+    return np.moveaxis(array, -1, -3) if channels_first and array.shape[-3:] == (*shape[1:], shape[0]) else array
+
+
 class Feeder:
     def __init__(self, spec: StepSpec) -> None:
         self._ports = [port for port, _ in spec.observations()]
@@ -60,7 +67,7 @@ class Feeder:
         """Each port's array, and their shared leading shape: () for one observation, else (batch,)."""
         arrays, leading = {}, set()
         for port, value in zip(self._ports, self._by_port(obs), strict=True):
-            array = arrays[port.name] = as_numbers(port.name, value)
+            array = arrays[port.name] = _in_port_layout(port, as_numbers(port.name, value))
             if array.shape == port.shape:
                 leading.add(())
             elif array.shape[1:] == port.shape and array.ndim and len(array):

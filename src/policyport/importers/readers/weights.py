@@ -19,7 +19,7 @@ from policyport.importers.readers import limits
 from policyport.importers.readers.archive import ZIP_MAGIC, Archive, Buffer, BufferStream, map_file
 from policyport.importers.readers.inert import Global
 from policyport.importers.readers.pickles import unpickle
-from policyport.importers.readers.rebuilders import REBUILDERS, element_count
+from policyport.importers.readers.rebuilders import REBUILDERS, Rebuilder, element_count
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_TYPES = {
@@ -34,8 +34,8 @@ _STORAGE_TYPES = {
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
 }
-# An expanded tensor has more elements than its storage. Real ones are small.
-_MAX_EXPANDED = 1 << 20
+# Tensors that are shared or expanded have more elements than their storages, but real ones not by much.
+_FREE_ELEMENTS, _MAX_VIEWS_OF_AN_ELEMENT = 1 << 22, 16
 
 
 class _Storage(NamedTuple):
@@ -116,15 +116,42 @@ def _storage(reference: Any) -> _Storage:
 
 
 def _with_tensors(stream: Any, label: str, view: Callable[[str], memoryview]) -> Any:
-    flats: dict[_Storage, Tensor] = {}
+    tensors = _Tensors(label, view)
+    return unpickle(stream, label, REBUILDERS | tensors.rebuilders(), tensors.storage)
 
-    def load_storage(reference: Any) -> Tensor:
+
+class _Tensors:
+    """Views of a file's storages. Copying them all must not take much more memory than the file holds."""
+
+    def __init__(self, label: str, view: Callable[[str], memoryview]) -> None:
+        self._label, self._view, self._flats = label, view, dict[_Storage, Tensor]()
+        self._allowance = _FREE_ELEMENTS
+
+    def storage(self, reference: Any) -> Tensor:
         storage = _storage(reference)
-        if storage not in flats:
-            flats[storage] = _flat_tensor(view(storage.key), storage.dtype)
-        return flats[storage]
+        if storage not in self._flats:
+            self._flats[storage] = _flat_tensor(self._view(storage.key), storage.dtype)
+            self._allowance += _MAX_VIEWS_OF_AN_ELEMENT * self._flats[storage].numel()
+        return self._flats[storage]
 
-    return unpickle(stream, label, _TENSOR_REBUILDERS, load_storage)
+    def tensor(self, storage: Any, offset: Any, shape: Any, stride: Any, *_: Any) -> Tensor:
+        element_count([offset, *stride][:32])
+        self._allowance -= element_count(shape)
+        if self._allowance < 0:
+            raise limits.over_limit(self._label, "expands to many times its size")
+        return Tensor.as_strided(storage, shape, stride, offset)
+
+    def rebuilders(self) -> dict[str, Rebuilder]:
+        return {
+            "torch._utils._rebuild_tensor": self.tensor,
+            "torch._utils._rebuild_tensor_v2": self.tensor,
+            "torch._utils._rebuild_parameter": lambda data, *_: data,
+            "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
+            # A tensor with attributes, such as an nn.Buffer.
+            "torch._tensor._rebuild_from_type_v2": lambda rebuild, _kind, args, _state: (
+                self.tensor(*args) if rebuild == Global("torch._utils", "_rebuild_tensor_v2") else NotImplemented
+            ),
+        }
 
 
 def _flat_tensor(data: memoryview, dtype: torch.dtype) -> Tensor:
@@ -132,22 +159,3 @@ def _flat_tensor(data: memoryview, dtype: torch.dtype) -> Tensor:
         return torch.empty(0, dtype=dtype)
     raw = torch.frombuffer(data, dtype=torch.uint8)
     return (raw.clone() if raw.data_ptr() % dtype.itemsize else raw).view(dtype)
-
-
-def _tensor(storage: Any, offset: Any, shape: Any, stride: Any, *_: Any) -> Tensor:
-    element_count([offset, *stride][:32])
-    if element_count(shape) > max(Tensor.numel(storage), _MAX_EXPANDED):
-        raise ValueError("a tensor is larger than its data")
-    return Tensor.as_strided(storage, shape, stride, offset)
-
-
-_TENSOR_REBUILDERS = REBUILDERS | {
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "torch._utils._rebuild_parameter": lambda data, *_: data,
-    "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
-    # A tensor with attributes, such as an nn.Buffer.
-    "torch._tensor._rebuild_from_type_v2": lambda rebuild, _kind, args, _state: (
-        _tensor(*args) if rebuild == Global("torch._utils", "_rebuild_tensor_v2") else NotImplemented
-    ),
-}

@@ -1,1 +1,1 @@
-"""Stable-Baselines3 and sb3-contrib: `files` reads saved models and `live` reads loaded ones."""
+"""Stable-Baselines3 and sb3-contrib, rebuilt from weights and without the library. `files` is the importer."""

@@ -14,7 +14,7 @@ from policyport.contract.errors import InputError
 from policyport.importers.readers.limits import brief
 from policyport.importers.sb3.features import build_features, sequence
 from policyport.importers.sb3.hidden import Hidden
-from policyport.importers.sb3.kinds import LIVE_ROUTE, Layout
+from policyport.importers.sb3.kinds import Layout
 from policyport.importers.sb3.model import Model
 from policyport.importers.sb3.observations import Observation
 from policyport.importers.state_dict import linear_of
@@ -37,14 +37,16 @@ _SDE_EPSILON = 1e-6
 
 
 def build_network(model: Model, observations: Sequence[Observation]) -> Chain:
-    features, width = build_features(model, observations, EXTRACTORS[model.kind.layout])
+    extractor = EXTRACTORS[model.kind.layout]
+    features, width = build_features(model, observations, extractor)
     hidden = Hidden(model, width)
     network = _ACTORS[model.kind.layout](model, features, hidden)
     network.history = {name: view for each in observations for name, view in each.views().items()}
     if model.own_trunk is None:
         hidden.require_recorded_sizes(reads_images=any(len(each.space.shape) == 3 for each in observations))
-    model.weights.skip("features_extractor")  # Before 0.11, off-policy classes also listed the actor's here.
-    model.weights.require_all_used(LIVE_ROUTE)
+    if extractor != "features_extractor":
+        model.weights.skip("features_extractor")  # Early off-policy classes also listed the actor's here.
+    model.weights.require_all_used()
     return network
 
 
@@ -71,9 +73,8 @@ def _actor_critic(model: Model, features: Encoder, hidden: Hidden) -> Chain:
         else:
             log_std, rule = Constant(space.size), ActionRule(rescale=unscales)
             log_std.value.data.copy_(weights.take("log_std", space.size))
-    # pi_features_extractor is a second name of features_extractor.
-    weights.skip("pi_features_extractor", "vf_features_extractor", "mlp_extractor.value_net", "value_net")
-    weights.skip("lstm_critic", "critic")
+    weights.skip_copies("pi_features_extractor", "features_extractor")
+    weights.skip("vf_features_extractor", "lstm_critic", "critic", "mlp_extractor.value_net", "value_net")
     return Chain(features, core, sequence(hidden.layers), scores, rule, log_std, critic=critic)
 
 

@@ -1,14 +1,13 @@
 """The importer of Stable-Baselines3 zips, with the statistics and configuration that lie beside them."""
 
-import dataclasses
-
 from policyport.importers.checkpoint import Checkpoint, file_hashes
 from policyport.importers.options import ImportOptions
 from policyport.importers.readers.archive import Archive, map_file
 from policyport.importers.sb3.normalizer import normalization_of
-from policyport.importers.sb3.policy import assemble, normalizer_setting
+from policyport.importers.sb3.policy import assemble
 from policyport.importers.sb3.run_folder import RunFolder
 from policyport.importers.sb3.saved import DATA, VERSION, WEIGHTS, SavedModel
+from policyport.importers.sb3.step import extended, with_normalizer
 from policyport.models.step.policy import Policy
 
 _JOINING_GOALS = "joining the environment's observation and desired_goal, in that order, as HER did before 1.1"
@@ -33,11 +32,9 @@ def load(checkpoint: Checkpoint, options: ImportOptions) -> Policy:
         normalization, origin = None if options.normalizer is False else normalization_of(options.normalizer), "option"
     if normalization is not None and saved.flattens_goals:
         normalization = normalization.with_goals_joined()
-    source = model.source.model_copy(
-        update={
-            "files": model.source.files | (file_hashes(config.path) if config.path else {}),
-            "settings": (*model.source.settings, normalizer_setting(normalization, origin)),
-            "left_to_caller": (_JOINING_GOALS,) if saved.flattens_goals else (),
-        }
+    source = extended(
+        with_normalizer(model.source, normalization, origin),
+        files=file_hashes(config.path) if config.path else {},
+        left_to_caller=[_JOINING_GOALS] * saved.flattens_goals,
     )
-    return assemble(dataclasses.replace(model, source=source), normalization, config.wrappers, options)
+    return assemble(model.with_source(source), normalization, config.wrappers, options)

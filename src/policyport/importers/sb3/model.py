@@ -1,7 +1,7 @@
 """What the importer knows of a Stable-Baselines3 model, whether it came from a zip or is alive."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
@@ -31,6 +31,9 @@ class Model:
     own_extractor: tuple[nn.Module, int] | None = None
     own_trunk: nn.Module | None = None
 
+    def with_source(self, source: Source) -> "Model":
+        return replace(self, source=source)
+
 
 @dataclass(frozen=True)
 class Wrappers:
@@ -40,3 +43,5 @@ class Wrappers:
     origin: str = ""
     names: tuple[str, ...] = ()
     frame_stack: int | None = None
+    # A live model came without its environment.
+    unseen: bool = False

@@ -82,11 +82,11 @@ def _from_fields(fields: Mapping[str, Any], label: str, files: Mapping[str, str]
             keys = fields.get("norm_obs_keys")
             raw = raw if isinstance(raw, dict) else {}
             moments = {
-                f"obs.{key}": _moments(running[key], epsilon, raw.get(key), label)
+                f"obs.{key}": moments_of(running[key], epsilon, raw.get(key), label)
                 for key in (running if keys is None else _names(keys))
             }
         else:
-            moments = {"obs": _moments(running, epsilon, raw, label)}
+            moments = {"obs": moments_of(running, epsilon, raw, label)}
     return Normalization(label, moments, clip if clip < np.finfo(np.float32).max else None, files)
 
 
@@ -97,7 +97,8 @@ def _names(keys: Any) -> set[str]:
     return set(keys)
 
 
-def _moments(running: Any, epsilon: float, raw: Any, label: str) -> Moments:
+def moments_of(running: Any, epsilon: float, raw: Any, label: str) -> Moments:
+    """From a RunningMeanStd. `raw` is an observation from before it."""
     fields = running.fields if isinstance(running, Inert) else vars(running)
     mean, variance = fields["mean"], fields["var"]
     if not all(isinstance(part, np.ndarray | np.number) for part in (mean, variance)) or mean.shape != variance.shape:

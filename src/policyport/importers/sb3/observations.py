@@ -54,6 +54,8 @@ class Observation:
     moments: Moments | None = None
     clip: float | None = None
     channels_last: bool = False
+    # Otherwise the network gets the indices themselves.
+    one_hot: bool = True
 
     @property
     def column(self) -> str:
@@ -79,7 +81,7 @@ class Observation:
     def encoder(self, float64: bool) -> nn.Module:
         """The port -> one frame of floats in the policy's layout."""
         if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
-            return OneHot(spaces.categories(self.space)[0])
+            return OneHot(*spaces.categories(self.space)) if self.one_hot else nn.Identity()
         first: nn.Module = ToFloat()
         if self.moments is not None and not self.normalizes_stack:
             order = _TO_CHANNELS_LAST if self.channels_last else range(self.moments.mean.ndim)
