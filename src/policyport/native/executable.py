@@ -48,7 +48,7 @@ def aligned(size: int) -> Array:
     return raw[start : start + size]
 
 
-def _place_constants(constants: bytes) -> Array:
+def place_constants(constants: bytes) -> Array:
     """Large weights go on huge pages, whose lines spread evenly over the cache's sets."""
     if len(constants) < HUGE_PAGE // 16 or sys.platform != "linux":
         block = aligned(len(constants))
@@ -72,7 +72,7 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
 class Executable:
     def __init__(self, image: Image, target: Target) -> None:
         self.summary, self._tile_rows = image.summary, target.unit.tile_rows
-        self.constants = _place_constants(image.constants)
+        self.constants = place_constants(image.constants)
         library = llvm.JITLibraryBuilder().add_object_img(image.code)
         for name, address in cpython.symbols().items():
             library.import_symbol(name, address)
