@@ -26,6 +26,10 @@ class Pt2Runner(TorchRunner):
         except Exception as error:  # Its reader raises whatever the damaged part makes it.
             raise InputError(f"torch cannot load this PT2 archive ({error}). Export it again.") from error
         super().__init__("pt2", embedded_spec(extra_files[SPEC_KEY]), placement)
+        user_inputs = set(program.graph_signature.user_inputs)
+        for node in (node for node in program.graph.find_nodes(op="placeholder") if node.name in user_inputs):
+            if isinstance(rows := node.meta["val"].shape[0], int):
+                raise InputError(f"The batch size is baked into this PT2 archive, at {rows}. Export it again.")
         if placement.on_gpu:
             program = move_to_device_pass(program, device)
         # Calling the flat graph skips the per-call argument checks of program.module(); the agent has its own.

@@ -19,6 +19,8 @@ from policyport.parity.trial import Trial
 from policyport.parity.verdict import Verdict
 from policyport.runtime.runner import Runner
 
+_BAKED = "the batch size is baked in"
+
 
 class ForeignFiles(Subject):
     def __init__(
@@ -39,26 +41,27 @@ class ForeignFiles(Subject):
         return [trial.judge(x, self.name) if isinstance(x, Runner) else x for x in self._opened]
 
     def _open(self, header: Header) -> Runner | Verdict:
-        def verdict(reason: str) -> Verdict:
-            return Verdict(backend=header.format, status="inconclusive", reason=f"nothing was compared: {reason}")
+        def failed(reason: str, cause: str) -> Verdict:
+            return Verdict(backend=header.format, status="failed", reason=reason, likely_causes=(cause,))
 
         rows = header.fixed_rows(self._spec)
         # One row is how most robots call a file, and how most tools export it.
         if rows is not None and (rows > 1 or header.is_ours) and not self._fixed_batch:
-            return Verdict(
-                backend=header.format,
-                status="failed",
-                reason=f"it takes only a batch of {rows}. If it is deployed so, pass --fixed-batch.",
-                likely_causes=("the batch size is baked in",),
-            )
-        try:
-            program = header.open(self._spec)
-        except InputError as error:
-            return verdict(str(error))
-        try:
-            return self._adapt(header, program, match_ports(program, self._spec, self._ports))
-        except NoMatch as error:
-            return verdict(str(error))
+            return failed(f"it takes only a batch of {rows}. If it is deployed so, pass --fixed-batch.", _BAKED)
+        problems = []
+        for open_program in header.ways_to_open(self._spec):
+            try:
+                program = open_program()
+            except InputError as error:
+                cause = f"{_BAKED}, or the file takes other inputs than the source does"
+                problems.append(failed(f"it cannot be run on one observation: {error}", cause))
+                continue
+            try:
+                return self._adapt(header, program, match_ports(program, self._spec, self._ports))
+            except NoMatch as error:
+                reason = f"nothing was compared: {error}"
+                problems.append(Verdict(backend=header.format, status="inconclusive", reason=reason))
+        return problems[0]
 
     def _adapt(self, header: Header, program: Program, matching: Matching) -> Runner:
         unbatched = any(value.shape[:1] != (1,) for value in matching.inputs.values())

@@ -1,13 +1,14 @@
 """What a model file declares, read before it is run, and opening it with what the source knows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from policyport.contract.errors import InputError
 from policyport.contract.manifest import Format
-from policyport.contract.ports import SPEC_KEY, StepSpec
+from policyport.contract.ports import SPEC_KEY, Port, StepSpec
 from policyport.importers.foreign.opening import open_program
 from policyport.importers.foreign.program import Program, Shape
 from policyport.importers.readers.archive import ZIP_MAGIC
@@ -33,18 +34,23 @@ class Header:
             return 1
         return next((shape[0] for shape in self.fixed_shapes if shape and math.prod(shape[1:]) == size), None)
 
-    def open(self, spec: StepSpec) -> Program:
-        """TorchScript declares no shapes, so it is first tried with the source's own ports."""
-        observations = [port.shape for port, _ in spec.observations()]
-        if self.format == "torchscript" and (shapes := dict(self._port_shapes(spec))):
-            try:
-                return open_program(self.path, observations, shapes)
-            except InputError:
-                if self.dict_argument:
-                    raise
-        return open_program(self.path, observations)
+    def ways_to_open(self, spec: StepSpec) -> list[Callable[[], Program]]:
+        """TorchScript declares no shapes or types, so it is first tried with those of the source's ports."""
+        plain = partial(open_program, self.path, [port.shape for port, _ in spec.observations()])
+        ports = dict(self._ports(spec)) if self.format == "torchscript" else {}
+        if not ports:
+            return [plain]
+        shapes = {name: (1, *port.shape) for name, port in ports.items()}
+        dtypes = {name: port.dtype for name, port in ports.items()}
+        masks = {name: dtype for name, dtype in dtypes.items() if dtype == "bool"}
+        return [
+            partial(plain, shapes, dtypes=dtypes),
+            partial(plain, shapes, dtypes=masks),
+            partial(plain, dtypes=masks),
+        ]
 
-    def _port_shapes(self, spec: StepSpec) -> Iterator[tuple[str, Shape]]:
+    def _ports(self, spec: StepSpec) -> Iterator[tuple[str, Port]]:
+        """By name, and then by order if as many are left on both sides."""
         names, ports = [name for name in self.input_names if name != self.dict_argument], list(spec.inputs)
         for port in spec.inputs:
             if self.dict_argument and port.name.startswith("obs."):
@@ -54,9 +60,9 @@ class Header:
             else:
                 continue
             ports.remove(port)
-            yield name, (1, *port.shape)
+            yield name, port
         if len(names) == len(ports):
-            yield from ((name, (1, *port.shape)) for name, port in zip(names, ports, strict=True))
+            yield from zip(names, ports, strict=True)
 
 
 def read_header(path: Path) -> Header:
