@@ -38,12 +38,6 @@ class Checked(NamedTuple):
     reason: str | None
 
 
-def family_names() -> list[str]:
-    from policyport.models.catalogue import FAMILIES
-
-    return list(FAMILIES)
-
-
 def identify(source: str) -> Found:
     path = Path(source).expanduser()
     if (path / MANIFEST).is_file() or (path.name == MANIFEST and path.is_file()):

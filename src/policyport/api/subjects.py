@@ -25,6 +25,7 @@ from policyport.contract.bundle import Artifact, Bundle, open_artifact
 from policyport.contract.errors import BackendUnavailable, InputError, PolicyportError
 from policyport.contract.manifest import FORMAT_FILES, MANIFEST, WEIGHTS
 from policyport.contract.progress import Progress
+from policyport.models.catalogue import FAMILIES
 from policyport.runtime.backends import BACKENDS, backends_for
 
 P = ParamSpec("P")
@@ -93,7 +94,7 @@ class Workshop:
 def identify_all(sources: Sequence[str], workshop: Workshop) -> list[Prepared]:
     """Bad input is found here, before the first long export. With no sources, every family."""
     if not sources:
-        return [Prepared(name, Found(name, "family")) for name in workshop.call(preparing.family_names)]
+        return [Prepared(name, Found(name, "family")) for name in FAMILIES]
     items = []
     for source in {os.path.realpath(x) if os.path.lexists(x) else x: x for x in sources}.values():
         item = Prepared(source, Found(Path(source).name or source, "checkpoint"))

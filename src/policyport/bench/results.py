@@ -44,10 +44,9 @@ class Repeat(Record):
     """One process's view of a row. Intervals and the gate are taken across these."""
 
     p50_us: Positive
-    # The call's time in the process's least disturbed blocks, and a fixed workload's time in its own.
+    # The call's time in the process's least disturbed blocks.
     quiet_us: Positive
-    quiet_yardstick_ns: Positive
-    # The median, over blocks, of the call's time over that of the fixed workload beside it.
+    # The median, over blocks, of the call's time over that of the yardstick: a fixed workload timed beside it.
     yardsticks: Positive
 
 
@@ -78,6 +77,8 @@ class Row(Record):
     calls: Count | None = None
     # What reading the clock adds to each time. It is not subtracted.
     timer_us: Amount | None = None
+    # The yardstick's time at the pace that the machine had for `p50_us`.
+    yardstick_ns: Positive | None = None
     missed_deadlines: Annotated[int, Field(ge=0)] | None = None
     cpu_over_wall: Amount | None = None
 

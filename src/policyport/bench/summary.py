@@ -1,7 +1,7 @@
 """From the samples of several processes to one row."""
 
 import math
-from statistics import median, stdev
+from statistics import geometric_mean, median, stdev
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ def summarize(case: Case, samples: list[Sample], checked: bool, file_bytes: int 
         on_device_p50_us=_rounded(median(on_device)) if on_device else None,
         calls=sum(histogram.values()),
         timer_us=_rounded(median(sample.timer_ns for sample in samples) / 1e3),
+        yardstick_ns=_rounded(1e3 * p50 / geometric_mean(repeat.yardsticks for repeat in repeats)),
         missed_deadlines=sum(sample.missed_deadlines for sample in samples) if case.rate_hz else None,
         cpu_over_wall=_rounded(cpu_share),
         load_ms=_rounded(median(sample.load_ns for sample in samples) / 1e6),
@@ -59,7 +60,6 @@ def _repeat(sample: Sample) -> Repeat:
     return Repeat(
         p50_us=_rounded(percentile_us(sample.histogram, 50)),
         quiet_us=_rounded(np.percentile(blocks, _QUIET_PERCENTILE) / 1e3),
-        quiet_yardstick_ns=_rounded(np.percentile(yardsticks, _QUIET_PERCENTILE)),
         yardsticks=_rounded(np.median(blocks / yardsticks)),
     )
 

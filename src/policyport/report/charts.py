@@ -51,7 +51,7 @@ class LogAxis:
         if values is None:
             decades = range(math.floor(self._low), math.ceil(self._high) + 1)
             span = self._high - self._low
-            steps = (1, 2, 5) if span <= 1.8 else (1, 3) if span <= 2.8 else (1,)
+            steps = (1, 2, 5) if span <= 1.4 else (1, 3) if span <= 2.2 else (1,)
             values = (step * 10.0**decade for decade in decades for step in steps)
         ticks: list[Tick] = []
         for value in values:

@@ -48,7 +48,7 @@ def headline(site: Site) -> str:
     """Many policies in a sentence or two. At least one of them ran."""
     advised = [policy.advice for policy in site.policies if policy.advice]
     winner, wins = Counter(series(advice.latency) for advice in advised).most_common(1)[0]
-    text = f"{winner} has the lowest latency for {wins} of {counted(len(site.policies), 'policy', 'policies')}."
+    text = f"The lowest latency comes from {winner} for {wins} of {counted(len(site.policies), 'policy', 'policies')}."
     if speedups := [advice.speedup for advice in advised if advice.speedup]:
         text += f" The median pick runs at {times(median(speedups))} the speed of eager mode."
     if compared := [advice for advice in advised if advice.gpu_gains]:
