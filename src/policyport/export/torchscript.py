@@ -36,7 +36,8 @@ def save(module: Any, spec: StepSpec, extra_files: dict[str, bytes] | None = Non
     buffer = io.BytesIO()
     other_methods = ["scores"] * (spec.scores is not None)
     with without_deprecation_notices():
-        frozen = torch.jit.freeze(module.eval(), preserved_attrs=other_methods)
+        # torch 2.13's numeric passes fold a BatchNorm into the Linear before it even if others read that Linear.
+        frozen = torch.jit.freeze(module.eval(), preserved_attrs=other_methods, optimize_numerics=False)
         for method in ("forward", *other_methods):
             resolve_containers(getattr(frozen, method).graph)
         torch.jit.save(frozen, buffer, _extra_files={**(extra_files or {}), SPEC_KEY: spec.model_dump_json()})
