@@ -9,12 +9,13 @@ from pathlib import Path
 
 from policyport import CheckFailed, check_bundle, export_policy
 from policyport.api.sources import resolve_policy
+from policyport.contract.actions import StepOptions
 from policyport.models.catalogue import FAMILIES
 from tests.parity.faults import FAULTS
 from tests.parity.planting import verdicts_on
 from tests.parity.policies import POLICIES
 from tests.parity.published import published_exports, published_sources
-from tests.parity.trained import as_if_trained, with_options_of
+from tests.parity.trained import Mould, as_if_trained, with_every_port
 
 WAYS = ("onnx", "native", "torchscript", "pt2", "eager", "replay", "audit onnx", "audit torchscript")
 # Between them: a normaliser, both recurrent cells, remembered actions, a frame stack, options and hybrid actions.
@@ -41,7 +42,9 @@ def header(*cells):
 
 def prove_faults(work, arguments):
     policies = {name: build() for name, build in POLICIES.items()}
-    policies |= {name: with_options_of(as_if_trained(name, 1, **x), 1) for name, x in FAULTY_FAMILIES.items()}
+    for name, options in FAULTY_FAMILIES.items():
+        policy = as_if_trained(name, 1, **options)
+        policies[name] = policy.with_options(StepOptions(mask=bool(policy.spec().choices)))
     bundles = {name: export_policy(policy, work / name).bundle.path for name, policy in policies.items()}
     header("Fault", *WAYS, "Cause named")
     problems, totals = [], Counter()
@@ -75,17 +78,20 @@ class Tally:
         for verdict in (verdict for verdict in report.verdicts if verdict.status != "skipped"):
             self.verdicts[verdict.backend].append((verdict, label))
         if not report.passed:
-            self.problems.append(f"{label}: {report.summary()}")
+            self._alarm(f"{label}: {report.summary()}")
 
-    def export(self, label, policy, folder, seed):
-        """Export's own check runs on every format. A second one, on other inputs, adds the native backend."""
-        print(label, file=sys.stderr, flush=True)
+    def _alarm(self, text):
+        self.problems.append(text)
+        print(text, file=sys.stderr, flush=True)
+
+    def export(self, label, policy, folder, seed, export=export_policy):
+        """Export's own check runs on every format. A second one runs the ONNX file on other inputs, natively too."""
         try:
-            self.add(label, export_policy(policy, folder).report)
+            self.add(label, export(policy, folder).report)
         except CheckFailed as error:
-            self.problems.append(f"{label}: {error}")
+            self._alarm(f"{label}: {error}")
         else:
-            self.add(label, check_bundle(folder, seed=seed + 1))
+            self.add(label, check_bundle(folder / "policy.onnx", seed=seed + 1))
             shutil.rmtree(folder)
 
     def show(self):
@@ -102,9 +108,13 @@ class Tally:
 def prove_families(work, arguments):
     tally = Tally()
     for family in arguments.family or FAMILIES:
+        moulds = {}
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
-            policy = with_options_of(as_if_trained(family, seed), seed)
-            tally.export(f"{family}, seed {seed}", policy, work / "bundle", seed)
+            policy = with_every_port(as_if_trained(family, seed)) if seed % 2 else as_if_trained(family, seed)
+            if policy.options not in moulds:
+                moulds[policy.options] = Mould(policy)
+            tally.export(f"{family}, seed {seed}", policy, work / "bundle", seed, moulds[policy.options].export)
+        print(f"{family}: {len(tally.problems)} false alarms so far", file=sys.stderr, flush=True)
     return tally.show()
 
 
