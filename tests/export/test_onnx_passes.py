@@ -78,6 +78,19 @@ def test_concats_flatten_and_rejoin_neighbours(g):
     assert operators_after(g, g.Concat(g.Concat(b, left, axis=1), right, b, axis=1), exact=True) == "Concat"
 
 
+def test_slices_that_share_out_a_tensor_become_one_split(g):
+    x = g.input("x", 10)
+    assert operators_after(g, [columns(g, x, 6, END), columns(g, x, 0, 2), columns(g, x, 2, 5)], exact=True) == "Split"
+    assert operators_after(g, [columns(g, x, 0, 6), columns(g, x, 4, END)], exact=True) == "Slice Slice"
+
+
+@pytest.mark.parametrize(("bound", "operators"), [(2.0, "Concat Sub Mul Clip"), (1.0, "Sub Mul Clip " * 2 + "Concat")])
+def test_the_normalisers_of_dict_keys_become_one(g, bound, operators):
+    a = g.Clip(g.Mul(g.Sub(g.input("a", 3), g.weights(3)), g.weights(3)), -2.0, 2.0)
+    b = g.Clip(g.Mul(g.Sub(g.input("b", 2), g.weights(1, 2)), 0.7), -bound, bound)
+    assert operators_after(g, g.Concat(a, b, axis=1), exact=True) == operators
+
+
 def test_a_learned_deviation_needs_no_expand(g):
     mean, noise = g.input("mean", 3), g.input("noise", 3)
     deviation = g.Exp(g.Expand(g.weights(1, 3), batch_shape(g, mean, 3)))

@@ -3,12 +3,16 @@ import sys
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from onnx import TensorProto, helper
 
 from policyport.contract.errors import ExportError, InputError
+from policyport.export.onnx import fitted
+from policyport.export.onnx_passes.recurrent import unroll
+from policyport.export.onnx_passes.rules import rewrite
 from policyport.export.targets import TARGETS, validate
-from tests.export.rewriting import operators_after, rewritten
+from tests.export.rewriting import answers, model_of, operators_after, rewritten
 from tests.native.graphs import Graph
 
 
@@ -72,6 +76,16 @@ def recurrent(g, op_type, steps=1, given=True, **attributes):
 )
 def test_unity_gets_recurrent_layers_as_gates(g, op_type, attributes, steps, given):
     assert op_type not in fitted_for("unity", g, recurrent(g, op_type, steps, given, **attributes))
+
+
+def test_an_lstm_unrolls_too(g):
+    x, starts = g.input("x", 2, 4), [g.Unsqueeze(g.input(name, 5), [0]) for name in "hc"]
+    weights = [g.weights(1, 20, 4), g.weights(1, 20, 5), g.weights(1, 40)]
+    before = model_of(g, g.LSTM(g.Transpose(x, perm=[1, 0, 2]), *weights, "", *starts, hidden_size=5, outputs=3))
+    after, feeds = fitted(ir.from_proto(before), 18), g.feeds(3)
+    assert rewrite(after.graph, lambda node: [unroll] if node.op_type == "LSTM" else [])
+    for found, wanted in zip(answers(ir.to_proto(fitted(after, 18)), feeds), answers(before, feeds), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-6)
 
 
 def test_other_targets_keep_recurrent_layers(g):

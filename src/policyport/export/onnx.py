@@ -12,8 +12,8 @@ import policyport
 from policyport.contract.errors import ExportError
 from policyport.contract.ports import SPEC_KEY, StepSpec
 from policyport.export import onnx_passes, target_fit
-from policyport.export.opset import lower, raised
-from policyport.export.targets import DEFAULT_OPSET, validate
+from policyport.export.opset import lowered, raised
+from policyport.export.targets import DEFAULT_OPSET, OPSETS, validate
 
 
 def from_program(program: object) -> ir.Model:
@@ -53,9 +53,10 @@ def finish(model: ir.Model, spec: StepSpec, opset: int | None = None, target: st
 
 def fitted(model: ir.Model, opset: int, target: str | None = None) -> ir.Model:
     """The same function as a lean graph at `opset`, within the target's limits."""
-    model = raised(model, opset)
+    model = raised(model, OPSETS[0])
     onnx_passes.simplify(model)
-    if lower(model, opset):
+    if model.opset_imports[""] != opset:
+        model = lowered(raised(model, opset), opset)
         onnx_passes.simplify(model)
     if target is not None:
         target_fit.fit(model, target)

@@ -18,6 +18,7 @@ from policyport.export.onnx_passes.rules import (
     Rule,
     constant,
     dims,
+    is_set,
     is_used,
     operand,
     optional,
@@ -43,11 +44,11 @@ def raised(model: ir.Model, opset: int) -> ir.Model:
         ) from error
 
 
-def lower(model: ir.Model, opset: int) -> bool:
-    """Take a simplified model down to `opset`, or refuse an operator by name. True if it was above."""
+def lowered(model: ir.Model, opset: int) -> ir.Model:
+    """A simplified model, taken down to `opset` in place if it is above. What cannot go is refused by name."""
     source = model.opset_imports[""]
     if source <= opset:
-        return False
+        return model
 
     def rules(node: ir.Node) -> list[Rule]:
         since, rule = _REWRITES.get(node.op_type, (0, None))
@@ -57,7 +58,7 @@ def lower(model: ir.Model, opset: int) -> bool:
     # Rewrites emit the operators of the new opset.
     model.opset_imports[""] = opset
     rewrite(model.graph, rules)
-    return True
+    return model
 
 
 def _normalized_axes(node: ir.Node) -> list[int] | None:
@@ -103,7 +104,7 @@ def group_normalization(node: ir.Node, build: Builder) -> Replacement:
     ones, zeros = build.like(x, [1] * groups), build.like(x, [0] * groups)
     y = build("InstanceNormalization", grouped, ones, zeros, epsilon=node.attributes.get_float("epsilon", 1e-5))
     y = build("Reshape", y, build("Shape", x))
-    y.shape = x.shape
+    y.shape, y.type = x.shape, x.type
     scale, bias = (build("Reshape", value, build.ints([-1] + [1] * (len(shape) - 2))) for value in node.inputs[1:])
     return build("Add", build("Mul", y, scale), bias)
 
@@ -137,7 +138,7 @@ def split(node: ir.Node, build: Builder) -> Replacement:
 def reduction(node: ir.Node, build: Builder) -> Replacement:
     """Before opset 18 the axes are an attribute, and none means all."""
     axes, keepdims = reduced_axes(node), node.attributes.get_int("keepdims", 1)
-    if axes is None or (not axes and node.attributes.get_int("noop_with_empty_axes", 0)):
+    if axes is None or (not axes and is_set(node, "noop_with_empty_axes")):
         return None
     return build(node.op_type, operand(node), axes=axes or None, keepdims=keepdims)
 

@@ -13,6 +13,7 @@ from policyport.export.onnx_passes.rules import (
     Replacement,
     Rule,
     dims,
+    is_set,
     is_used,
     made_by,
     operand,
@@ -130,7 +131,7 @@ def relu_by_max(node: ir.Node, build: Builder) -> Replacement:
 def pad_before_pooling(node: ir.Node, build: Builder) -> Replacement:
     """Zeros that are really there count in the average, as `count_include_pad` asks."""
     explicit = node.attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
-    if not explicit or not node.attributes.get_int("count_include_pad", 0):
+    if not explicit or not is_set(node, "count_include_pad"):
         return None
     x, pads = operand(node), list(node.attributes.get_ints("pads", ()))
     if any(pads):

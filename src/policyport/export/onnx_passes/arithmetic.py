@@ -1,11 +1,12 @@
 """Rules for element-wise operators. Each keeps every value exactly: a constant near 0 or 1 is not 0 or 1."""
 
+import numpy as np
 import onnx_ir as ir
 
 from policyport.export.onnx_passes.rules import (
     Builder,
     Replacement,
-    Rule,
+    Table,
     constant,
     dims,
     made_by,
@@ -82,6 +83,30 @@ def fill_by_expand(node: ir.Node, build: Builder) -> Replacement:
     return build("Expand", build.array(fill.numpy().reshape(())), node.inputs[0])
 
 
+def concat_first(node: ir.Node, build: Builder) -> Replacement:
+    """Parts that each had the same work done, such as a normaliser for each Dict key, get it done once."""
+    steps = [made_by(part, "Add", "Sub", "Mul", "Div", "Clip") for part in filter(None, node.inputs)]
+    alike = [step for step in steps if step is not None and used_once(step.outputs[0])]
+    shapes = [dims(step.inputs[0]) for step in alike]
+    if len(alike) != len(steps) or len({step.op_type for step in alike}) != 1:
+        return None
+    widths = [shape[1] for shape in shapes if shape is not None and len(shape) == 2 and shape[1]]
+    if len(widths) != len(alike) or node.attributes["axis"].as_int() not in (1, -1):
+        return None
+    first, sources = alike[0], [step.inputs[0] for step in alike]
+    if first.op_type == "Clip":
+        same_bounds = all(step.inputs[1:] == first.inputs[1:] for step in alike)
+        return build.again(first, build("Concat", *sources, axis=1), *first.inputs[1:]) if same_bounds else None
+    rows = [
+        np.broadcast_to(numbers, (1, width))
+        for step, width in zip(alike, widths, strict=True)
+        if (numbers := constant(step.inputs[1])) is not None and _fits(numbers.shape, (1, width))
+    ]
+    if len(rows) != len(alike):
+        return None
+    return build(first.op_type, build("Concat", *sources, axis=1), build.array(np.concatenate(rows, 1)[0]))
+
+
 def swap_branches(node: ir.Node, build: Builder) -> Replacement:
     negation = made_by(node.inputs[0], "Not")
     return None if negation is None else build("Where", negation.inputs[0], node.inputs[2], node.inputs[1])
@@ -99,18 +124,14 @@ def drop_open_clip(node: ir.Node, build: Builder) -> Replacement:
     return operand(node) if optional(node, 1) is None and optional(node, 2) is None else None
 
 
-def _rules(op_type: str) -> tuple[Rule, ...]:
-    table: tuple[tuple[Rule, tuple[str, ...]], ...] = (
-        (drop_neutral, tuple(_NEUTRAL)),
-        (clip_from_bounds, ("Min",)),
-        (swap_branches, ("Where",)),
-        (choose_bools_by_logic, ("Where",)),
-        (drop_open_clip, ("Clip",)),
-        (fill_by_expand, ("ConstantOfShape",)),
-        (skip_expand, _BROADCASTING),
-        (expand_last, _UNARY),
-    )
-    return tuple(rule for rule, op_types in table if op_type in op_types)
-
-
-RULES = {op_type: _rules(op_type) for op_type in (*_BROADCASTING, *_UNARY, "ConstantOfShape")}
+RULES: Table = (
+    (drop_neutral, tuple(_NEUTRAL)),
+    (clip_from_bounds, ("Min",)),
+    (concat_first, ("Concat",)),
+    (swap_branches, ("Where",)),
+    (choose_bools_by_logic, ("Where",)),
+    (drop_open_clip, ("Clip",)),
+    (fill_by_expand, ("ConstantOfShape",)),
+    (skip_expand, _BROADCASTING),
+    (expand_last, _UNARY),
+)

@@ -15,9 +15,10 @@ from policyport.export.onnx_passes.layout import RESHAPES, span
 from policyport.export.onnx_passes.rules import (
     Builder,
     Replacement,
-    Rule,
+    Table,
     constant,
     dims,
+    is_set,
     made_by,
     operand,
     optional,
@@ -31,7 +32,7 @@ _LINEAR_IN: dict[str, slice] = {
         ("Div", "Neg", "BatchNormalization", "Slice", "Gather", "ReduceMean", "ReduceSum", *RESHAPES), slice(1)
     ),
 }
-# A node costs ONNX Runtime as much as several thousand multiplications, so removing one may add this many weights.
+# At batch 1 a node costs ONNX Runtime as much as thousands of weights, so removing one may add this many.
 _WEIGHTS_PER_NODE = 512
 # No more nodes than this are folded at once, which bounds the search.
 _MAX_NODES = 16
@@ -47,7 +48,7 @@ class Layer(NamedTuple):
 
 def _layer(node: ir.Node) -> Layer | None:
     """A Gemm or MatMul of rows with constant float32 weights and bias."""
-    if node.domain or node.op_type not in ("Gemm", "MatMul") or node.attributes.get_int("transA", 0):
+    if node.domain or node.op_type not in ("Gemm", "MatMul") or is_set(node, "transA"):
         return None
     weights, shape = constant(node.inputs[1]), dims(node.inputs[0])
     bias = np.zeros(1, np.float32) if optional(node, 2) is None else constant(node.inputs[2])
@@ -57,7 +58,7 @@ def _layer(node: ir.Node) -> Layer | None:
         return None
     if node.attributes.get_float("alpha", 1.0) != 1 or node.attributes.get_float("beta", 1.0) != 1:
         return None
-    return Layer(operand(node), weights.T if node.attributes.get_int("transB", 0) else weights, bias.ravel())
+    return Layer(operand(node), weights.T if is_set(node, "transB") else weights, bias.ravel())
 
 
 def _emit(build: Builder, layers: list[tuple[ir.Value, Array]], bias: Array) -> ir.Value | None:
@@ -153,7 +154,7 @@ def _is_linear(node: ir.Node, varying: list[ir.Value]) -> bool:
         return len(varying) == len(node.inputs) and node.attributes["axis"].as_int() % len(after) != 0
     if node.op_type == "Slice":
         return span(node.outputs[0]) is not None
-    return not node.attributes.get_int("training_mode", 0)
+    return not is_set(node, "training_mode")
 
 
 def _evaluate(node: ir.Node, answers: dict[ir.Value, Array], opset: int) -> Array:
@@ -162,9 +163,10 @@ def _evaluate(node: ir.Node, answers: dict[ir.Value, Array], opset: int) -> Arra
     inputs = {}
     for value in filter(None, node.inputs):
         array = np.asarray(answers[value] if value in answers else constant(value))
-        inputs[value.name] = array.astype(np.float64) if array.dtype == np.float32 else array
+        inputs[str(value.name)] = array.astype(np.float64) if array.dtype == np.float32 else array
     with np.errstate(all="ignore"):
-        return ReferenceEvaluator(ir.to_proto(node), opsets={"": opset}).run(None, inputs)[0]
+        (result,) = ReferenceEvaluator(ir.to_proto(node), opsets={"": opset}).run(None, inputs)
+    return np.asarray(result)
 
 
 def merge_layers(node: ir.Node, build: Builder) -> Replacement:
@@ -190,7 +192,7 @@ def fold_input_scale(node: ir.Node, build: Builder) -> Replacement:
     if (uniform := uniform_operand(scaling)) is not None:
         source, factors = uniform[0], np.array(uniform[1])
     elif per_feature is not None and _is_per_feature(node, operand(scaling), per_feature):
-        across = node.attributes.get_int("transB", 0)
+        across = is_set(node, "transB")
         source, factors = operand(scaling), per_feature.reshape((1, -1) if across else (-1, 1)).astype(np.float64)
     else:
         return None
@@ -210,21 +212,20 @@ def scale_last(node: ir.Node, build: Builder) -> Replacement:
         return None
     source, factor = uniform
     moved = build.again(node, source, *node.inputs[1:])
-    moved.shape = node.outputs[0].shape
+    moved.shape, moved.type = node.outputs[0].shape, node.outputs[0].type
     return build(scaling.op_type, moved, build.like(operand(node), factor))
 
 
 def _is_per_feature(layer: ir.Node, source: ir.Value, factors: Array) -> bool:
-    if layer.op_type == "Conv" or layer.attributes.get_int("transA", 0) or len(dims(layer.inputs[1]) or ()) != 2:
+    if layer.op_type == "Conv" or is_set(layer, "transA") or len(dims(layer.inputs[1]) or ()) != 2:
         return False
     shape = dims(source)
     return shape is not None and len(shape) >= 2 and factors.shape in (shape[-1:], (1, *shape[-1:]))
 
 
-RULES: dict[str, tuple[Rule, ...]] = {
-    **dict.fromkeys(_LINEAR_IN, (fold_into_earlier_layers,)),
-    **dict.fromkeys(("Gemm", "MatMul"), (fold_input_scale, merge_layers)),
-    **dict.fromkeys(("Flatten", "Reshape"), (fold_into_earlier_layers, scale_last)),
-    "Conv": (fold_input_scale,),
-    "Transpose": (scale_last,),
-}
+RULES: Table = (
+    (fold_into_earlier_layers, tuple(_LINEAR_IN)),
+    (fold_input_scale, ("Conv", "Gemm", "MatMul")),
+    (merge_layers, ("Gemm", "MatMul")),
+    (scale_last, ("Flatten", "Reshape", "Transpose")),
+)

@@ -1,6 +1,6 @@
 """Rules for operators that only move data. Each keeps every value exactly."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -8,13 +8,14 @@ import onnx_ir as ir
 from policyport.export.onnx_passes.rules import (
     Builder,
     Replacement,
-    Rule,
+    Table,
     constant,
     dims,
     is_used,
     made_by,
     operand,
     optional,
+    rewrite,
     size_along,
     used_once,
 )
@@ -187,11 +188,29 @@ def _joined(build: Builder, first: ir.Value, second: ir.Value, axis: int) -> ir.
     return _cut(build, left[0], axis, run) if free else None
 
 
-RULES: dict[str, tuple[Rule, ...]] = {
-    **dict.fromkeys((*RESHAPES, "Gather"), (merge_reshapes,)),
-    "Concat": (flatten_concat,),
-    "Expand": (drop_same_shape,),
-    "Slice": (drop_same_shape, slice_from_origin),
-    "Split": (narrow_split,),
-    "Transpose": (merge_reshapes, merge_transposes),
-}
+def split_for_slices(graph: ir.Graph) -> None:
+    """Slices that share out most of one tensor become one Split. It comes last, as the rules prefer Slices."""
+    groups: dict[tuple[ir.Value, int], dict[ir.Node, range]] = {}
+    for node in graph:
+        found = span(node.outputs[0]) if node.op_type == "Slice" else None
+        if found is not None and found[2] and found[0].dtype == ir.DataType.FLOAT:
+            groups.setdefault(found[:2], {})[node] = found[2]
+    parts: dict[ir.Node, ir.Value] = {}
+    for (source, axis), runs in groups.items():
+        total = size_along(source, axis) or 0
+        edges = sorted({0, total, *(edge for run in runs.values() for edge in (run.start, run.stop))})
+        pieces = [range(start, stop) for start, stop in pairwise(edges)]
+        if len(runs) > 1 and set(runs.values()) <= set(pieces) and 2 * sum(map(len, runs.values())) >= total:
+            values = Builder(next(iter(runs)), graph.opset_imports[""]).split(source, [*map(len, pieces)], axis)
+            parts |= {node: values[pieces.index(run)] for node, run in runs.items()}
+    rewrite(graph, lambda node: [lambda node, build: parts.get(node)])
+
+
+RULES: Table = (
+    (merge_reshapes, (*RESHAPES, "Gather", "Transpose")),
+    (merge_transposes, ("Transpose",)),
+    (drop_same_shape, ("Expand", "Slice")),
+    (slice_from_origin, ("Slice",)),
+    (narrow_split, ("Split",)),
+    (flatten_concat, ("Concat",)),
+)

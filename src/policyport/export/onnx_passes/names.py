@@ -70,6 +70,8 @@ def strip_exporter_notes(model: ir.Model) -> None:
 
 def _parts(model: ir.Model) -> Iterator[ir.Graph | ir.Node | ir.Value]:
     for graph in model.graphs():
-        yield from (graph, *graph.inputs, *graph.initializers.values())
+        yield graph
+        yield from (*graph.inputs, *graph.initializers.values())
         for node in graph:
-            yield from (node, *node.outputs)
+            yield node
+            yield from node.outputs

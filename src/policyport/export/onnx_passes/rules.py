@@ -56,6 +56,8 @@ class Builder:
 
 Replacement = ir.Value | Sequence[ir.Value] | None
 Rule = Callable[[ir.Node, Builder], Replacement]
+# Rules in the order to try them, each with the operators that it is for.
+Table = tuple[tuple[Rule, tuple[str, ...]], ...]
 
 
 def rewrite(graph: ir.Graph, rules: Callable[[ir.Node], Sequence[Rule]]) -> bool:
@@ -98,6 +100,10 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
 
 def optional(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+def is_set(node: ir.Node, flag: str) -> bool:
+    return node.attributes.get_int(flag, 0) != 0
 
 
 def constant(value: ir.Value | None) -> Array | None:

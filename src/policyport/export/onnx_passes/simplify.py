@@ -29,17 +29,20 @@ def simplify(model: ir.Model) -> None:
         _TIDY(model)
         if not rewrite(model.graph, _rules):
             break
-    common.RemoveUnusedFunctionsPass()(model)
+    layout.split_for_slices(model.graph)
+    _TIDY(model)
     common.RemoveUnusedOpsetsPass()(model)
 
 
 def _rules(node: ir.Node) -> list[Rule]:
-    return [rule for module in (layout, arithmetic, dense) for rule in module.RULES.get(node.op_type, ())]
+    return [rule for rule, op_types in (*layout.RULES, *arithmetic.RULES, *dense.RULES) if node.op_type in op_types]
 
 
 def _fold_constants(model: ir.Model) -> None:
     """Also infers the types and shapes of the values that rules have made."""
     common.NameFixPass()(model)
+    for value in (value for node in model.graph.all_nodes() for value in node.outputs if value.type is None):
+        value.shape = None  # ONNX cannot store a shape without a type, and onnx-ir warns about each.
     # Only inference over the whole graph follows the batch size through shape arithmetic.
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     with np.errstate(all="ignore"):
