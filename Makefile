@@ -4,10 +4,15 @@ PY := $(VENV)/bin/python
 # The version that the published figures were taken with. Any torch from 2.11 on works.
 TORCH ?= torch==2.13.0
 
-.PHONY: run setup test lint
+.PHONY: run setup test lint race-sb3
 
+# The whole path, on a policy that balances CartPole.
 run: setup
-	$(PY) -m policyport --help
+	$(PY) -m policyport export actor_critic_separate --env CartPole-v1 --weights models/cartpole.safetensors \
+		--name cartpole -o out/cartpole
+	$(PY) -m policyport check out/cartpole --env CartPole-v1
+	$(PY) -m policyport bench out/cartpole --quick -o out/results.json
+	$(PY) -m policyport report out/results.json -o out/report.html
 
 setup: $(VENV)/.installed
 
@@ -24,5 +29,8 @@ lint: setup
 
 test: lint
 	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile
+
+race-sb3: setup
+	$(PY) bench/race_sb3.py
 
 include $(wildcard make/*.mk)

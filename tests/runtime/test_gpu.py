@@ -14,6 +14,8 @@ from policyport.contract.bundle import Bundle
 from policyport.contract.errors import BackendUnavailable, NonFiniteOutput
 from policyport.contract.ports import example_inputs
 from policyport.models.blocks.layers import ToFloat
+from policyport.models.build import example_policy
+from policyport.models.catalogue import FAMILIES
 from policyport.runtime.backends import load_runner
 from policyport.runtime.runner import Placement
 from tests.parity.policies import POLICIES, chain, unbounded
@@ -127,3 +129,10 @@ def test_onnx_runtimes_gpu_providers_pass_the_check(bundle_of, backend):
     except BackendUnavailable as error:
         pytest.skip(str(error))
     assert policyport.check_bundle(bundle_of("goal_gru"), backends=[backend], device="cuda").passed
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_passes_the_check_on_the_device(family, tmp_path):
+    policyport.export_policy(example_policy(family), tmp_path)
+    report = policyport.check_bundle(tmp_path, backends=BACKENDS, device="cuda")
+    assert report.passed, report.summary()

@@ -1,5 +1,7 @@
 """The `policyport` program: its commands, and the exit status of each kind of failure."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -27,6 +29,10 @@ for name in COMMANDS:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # torch and its exporter make millions of lasting objects. Scanning them again and again, and once more at
+    # exit, takes a quarter of an export's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="policyport")
     except PolicyportError as error:

@@ -1,9 +1,9 @@
 """The agent: a runner with its memory, behind checked NumPy calls."""
 
 import math
+import sys
 from collections.abc import Callable
 from ctypes import c_bool
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,15 +16,24 @@ from policyport.runtime.feeding import Feeder, row_flags
 from policyport.runtime.runner import Runner
 from policyport.runtime.shortcut import AgentHooks
 
-# Up to here a dot product with zeros finds a NaN or infinity sooner than isfinite does, and stays on one thread.
-_DOT_LIMIT = 4096
+# Up to this many values, looking at their bytes takes less time than NumPy's two calls do.
+_FEW_FLOATS = 1024
+_HIGH_BYTES = slice(3 if sys.byteorder == "little" else 0, None, 4)
 
 
-def _finite_probe(floats: Array) -> Callable[[], Any]:
-    """A call whose result is true if any value is not finite."""
-    if floats.size <= _DOT_LIMIT:
-        return partial(np.vdot, np.zeros_like(floats), floats)
-    return lambda: not np.isfinite(floats).all()
+def _finite_probe(floats: Array) -> Callable[[], bool]:
+    """A call whose result is true if any float32 value is not finite."""
+    to_bytes = floats.data.tobytes
+
+    def exact() -> bool:
+        return not np.isfinite(floats).all()
+
+    def screened() -> bool:
+        # Only NaN, infinity and magnitudes above 1.7e38 have these seven exponent bits set.
+        high = to_bytes()[_HIGH_BYTES]
+        return (0x7F in high or 0xFF in high) and exact()
+
+    return screened if floats.size <= _FEW_FLOATS else exact
 
 
 class Agent:
