@@ -43,10 +43,11 @@ def spelled(*names: str, **aliases: str | None) -> BeforeValidator:
 
 AsList = BeforeValidator(_as_list)
 Size = Annotated[int, Field(gt=0, le=1 << 24)]
+Width = Annotated[int, Field(gt=0, le=1 << 16)]
 # Recurrent weights grow with the square of this.
 CellSize = Annotated[int, Field(gt=0, le=8192)]
-Sizes = Annotated[tuple[Size, ...], Field(max_length=256), AsList]
-SomeSizes = Annotated[tuple[Size, ...], Field(min_length=1, max_length=256), AsList]
+Sizes = Annotated[tuple[Width, ...], Field(max_length=256), AsList]
+SomeSizes = Annotated[tuple[Width, ...], Field(min_length=1, max_length=256), AsList]
 Paddings = Annotated[tuple[Annotated[int, Field(ge=0, le=256)], ...], AsList]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -119,7 +120,7 @@ class FromSpaces:
     value: Callable[[tuple[int, ...], Any], Any] | None = None
 
 
-InputShape = Annotated[SomeSizes, FromSpaces(lambda shape, action: shape)]
+InputShape = Annotated[tuple[Size, ...], Field(min_length=1), AsList, FromSpaces(lambda shape, action: shape)]
 ActionSize = Annotated[Size, FromSpaces(lambda shape, action: action.width)]
 ACTIONS = FromSpaces(lambda shape, action: action)
 Actions = Annotated[ActionSpace, ACTIONS]
@@ -135,11 +136,14 @@ class Options(Record):
     @model_validator(mode="before")
     @classmethod
     def _only_known(cls, given: Any) -> Any:
-        for name in given if isinstance(given, Mapping) else ():
+        for name, value in given.items() if isinstance(given, Mapping) else ():
             if name not in cls.model_fields:
                 allowed = cls.free_names()
                 hint = "".join(f" (did you mean {near}?)" for near in difflib.get_close_matches(name, allowed, 1))
                 raise ValueError(f"there is no option {name!r}{hint}. The options are: {', '.join(allowed)}")
+            # A flag typed without its value arrives as True, which would pass for the number 1.
+            if isinstance(value, bool) and cls.model_fields[name].annotation not in (bool, bool | None):
+                raise ValueError(f"{name} cannot be {value}; it needs a value")
         return given
 
     @classmethod

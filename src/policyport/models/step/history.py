@@ -33,11 +33,11 @@ class History(nn.Module):
         self.shapes = [[-1, *([len(each)] if len(each) > 1 else []), *shape] for each in offsets]
 
         into_past = [view for view in views.values() if min(view.offsets()) < 0]
-        starts = {(view.obs_padding, tuple(view.initial or ())) for view in into_past} or {("zeros", ())}
+        may_repeat = is_observation(column)
+        starts = {(may_repeat and x.obs_padding == "repeat", tuple(x.initial or ())) for x in into_past}
         if len(starts) > 1:
             raise InputError(f"The views on {column!r} pad the start of an episode differently. Make them agree.")
-        ((padding, initial),) = starts
-        self.repeats_first = is_observation(column) and padding == "repeat"
+        self.repeats_first, initial = next(iter(starts), (False, ()))
         self.starts_at_zero = not self.repeats_first and not any(initial)
         values = torch.tensor(initial, dtype=torch.float32) if initial else torch.zeros(self.width)
         self.initial = nn.Buffer(values.repeat(self.depth)[None], persistent=False)
