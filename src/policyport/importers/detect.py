@@ -40,6 +40,7 @@ class Importer(NamedTuple):
 _SB3_FRAMES = ("frame_stack", "frame_axis", "frame_padding", "channels_last")
 _FRAMES = ("frame_stack", "frame_order", "frame_padding")
 _SPACES = ("observation_space", "action_space", "env")
+_RUN = ("activation", "config", "algorithm", *_SPACES, *_FRAMES, "options")
 _SB3_WEIGHTS = ("mlp_extractor.", "action_net.", "actor.latent_pi.", "q_net.q_net.", "quantile_net.quantile_net.")
 
 IMPORTERS: tuple[Importer, ...] = (
@@ -51,6 +52,8 @@ IMPORTERS: tuple[Importer, ...] = (
     ),
     Importer("a live Stable-Baselines3 model", "live.sb3", (), ("normalizer", "env", *_SB3_FRAMES)),
     Importer("a live module", "live.module", (), (*_SPACES, "normalizer", "method", *_SB3_FRAMES)),
+    Importer("an rsl_rl checkpoint", "rsl_rl.importer", ("weights",), _RUN),
+    Importer("an rl_games checkpoint", "rl_games.importer", ("weights",), _RUN),
     Importer("a model file", "foreign.importer", ("torchscript", "onnx"), (*_SPACES, *_FRAMES, "options")),
 )
 

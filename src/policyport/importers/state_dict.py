@@ -32,6 +32,11 @@ class StateDict:
         """Whether the submodule of this name has any weight."""
         return any(key.startswith(f"{prefix}.") for key in self._saved)
 
+    def modules(self, prefix: str = "") -> list[str]:
+        """The names directly under `prefix`, which is empty or ends with a dot."""
+        names = (key.removeprefix(prefix).partition(".")[0] for key in self._saved if key.startswith(prefix))
+        return [prefix + name for name in dict.fromkeys(names)]
+
     def rank(self, key: str) -> int | None:
         value = self._saved.get(key)
         return value.dim() if isinstance(value, Tensor) else None
@@ -60,6 +65,8 @@ class StateDict:
         for name, own in layer.state_dict().items():
             if own.is_floating_point():
                 own.copy_(self.take(f"{prefix}.{name}", *own.shape))
+            else:
+                self.skip(f"{prefix}.{name}")  # A batch norm's count of batches.
         return layer
 
     def linear(self, prefix: str, inputs: int | None, outputs: int | None = None, bias: bool = True) -> nn.Linear:

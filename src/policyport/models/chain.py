@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from policyport.contract.actions import ActionRule
 from policyport.models.blocks.layers import Normalizer
 from policyport.models.blocks.recurrent import Recurrent
+from policyport.models.blocks.routing import Bypassed
 from policyport.models.network import Network, Statistics
 from policyport.models.step.encoder import Encoder
 from policyport.models.step.views import View, recurrent_views
@@ -46,7 +47,7 @@ class Chain(Network):
     def __init__(
         self,
         features: Encoder,
-        core: Recurrent | None,
+        core: Recurrent | Bypassed | None,
         trunk: nn.Module,
         scores: nn.Module,
         rule: ActionRule,

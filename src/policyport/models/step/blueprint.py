@@ -20,7 +20,7 @@ from policyport.contract.errors import InputError
 from policyport.contract.manifest import Source
 from policyport.contract.record import Record
 from policyport.contract.spaces import Space
-from policyport.models.blocks import layers
+from policyport.models.blocks import layers, routing
 from policyport.models.blocks.recurrent import Recurrent
 from policyport.models.chain import Chain, Constant, StateDependentLogStd
 from policyport.models.network import Network
@@ -42,6 +42,7 @@ _CLASSES: tuple[type[nn.Module], ...] = (
         nn.BatchNorm2d,
     ),
     *(layers.ToFloat, layers.Normalizer, layers.OneHot, layers.Reshape, layers.Permute, layers.Mean),
+    *(routing.Branches, routing.Columns, routing.Residual, routing.Bypassed, routing.Log, routing.Share, nn.RMSNorm),
     *(Recurrent, Encoder, Chain, Constant, StateDependentLogStd),
 )
 _BY_NAME = {kind.__name__: kind for kind in _CLASSES}
