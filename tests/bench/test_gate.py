@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from policyport.bench.gate import compare
-from policyport.bench.results import save_results
+from policyport.bench.writing import save_results
 from policyport.contract.errors import InputError
 from tests.bench.command import run
 from tests.bench.samples import LAPTOP, SERVER, absent, results, timed
@@ -36,13 +36,13 @@ def test_a_busy_machine_neither_raises_an_alarm_nor_hides_a_slowdown():
     assert verdict(timed(100, paces=(1.5, 1, 1.5)), timed(125, seed=1)) == "slower"
 
 
-def test_work_that_ignores_the_machines_pace_raises_no_alarm():
-    assert verdict(timed(100 / 1.5, paces=(1.5, 1.5, 1.5)), timed(100, seed=1)) == "unsure"
+def test_gpu_work_that_ignores_the_machines_pace_raises_no_alarm():
+    assert verdict(timed(100 / 1.5, device="cuda", paces=(1.5, 1.5, 1.5)), timed(100, device="cuda")) == "unsure"
 
 
 def test_rows_from_one_process_fail_only_on_a_large_slowdown():
     def lone(p50_us):
-        return timed(p50_us, repeats=(), yardstick_ns=None)
+        return timed(p50_us, repeats=())
 
     assert [verdict(lone(100), lone(new)) for new in (125, 200)] == ["unsure", "slower"]
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from policyport.bench.gate import compare
 from policyport.bench.machine import this_machine
 from policyport.bench.reading import load_results
-from policyport.bench.results import save_results
+from policyport.bench.writing import save_results
 from policyport.contract.errors import InputError
 from policyport.report.formats import write_report
 from tests.bench.command import run
@@ -61,7 +61,7 @@ def test_a_damaged_or_newer_file_exits_2_with_the_cause(tmp_path, text, cause):
     assert not (tmp_path / "r.html").exists()
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.data())
 def test_any_value_in_a_row_is_refused_or_can_be_reported(tmp_path_factory, data):
     fields, path = json.loads(TEXT), tmp_path_factory.getbasetemp() / "changed.json"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from policyport.bench.results import save_results
+from policyport.bench.writing import save_results
 from policyport.report.text import markdown, spreadsheet
 from policyport.report.view import gather
 from tests.bench.command import run

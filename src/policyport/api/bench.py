@@ -10,11 +10,11 @@ from pathlib import Path
 from policyport.api.subjects import Prepared, Workshop, identify_all, prepare_all
 from policyport.bench.harness import Harness
 from policyport.bench.machine import load_average, this_machine, usable_cores
-from policyport.bench.results import EVERY_BACKEND, Method, Results, Row, require_writable, save_results
+from policyport.bench.results import EVERY_BACKEND, Method, Results, Row
 from policyport.bench.sweep import Sweep
+from policyport.bench.writing import require_writable, save_results
 from policyport.contract.bundle import StrPath
 from policyport.contract.errors import InputError
-from policyport.contract.manifest import MANIFEST
 from policyport.contract.progress import Progress, silent
 
 _SAVE_EVERY_S = 5.0
@@ -69,8 +69,7 @@ class Run:
         if self._output is None:
             return
         require_writable(self._output)
-        inputs = [path for source in map(Path, sources) for path in (source, source / MANIFEST, source / "policy.json")]
-        if self._output.resolve() in {path.resolve() for path in inputs}:
+        if self._output.resolve() in {Path(source).resolve() for source in sources}:
             raise InputError(f"{self._output} is one of the files to time. Name another file for the results.")
 
     def _time(self) -> bool:

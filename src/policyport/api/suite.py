@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from policyport.api.bench import Interrupted, Run
-from policyport.bench.results import Results, require_writable
+from policyport.bench.results import Results
 from policyport.bench.sweep import Sweep
+from policyport.bench.writing import require_writable
 from policyport.contract.bundle import StrPath
 from policyport.contract.progress import Progress, silent
 from policyport.report.formats import write_report

@@ -1,14 +1,13 @@
 """The regression gate: has anything become slower, beyond what noise explains?
 
-A shared machine changes pace by a third for seconds at a time. So each block of calls is timed beside a fixed
-workload, the yardstick, and rows are compared in that unit. The spread between processes gives the test its scale.
+A shared machine changes pace by half for seconds at a time. So each block of calls is timed beside a fixed
+workload, the yardstick, and rows are compared at equal pace. The spread between processes gives the test its scale.
 """
 
 import math
-from collections.abc import Sequence
-from statistics import fmean
 from typing import Literal, NamedTuple
 
+import numpy as np
 from scipy.special import stdtr
 
 from policyport.bench.results import EVERY_BACKEND, Case, Results, Row
@@ -19,8 +18,11 @@ SIGNIFICANCE = 0.05
 
 # Three processes can agree by luck, so their spread is pooled with a usual one, worth this many degrees of freedom.
 _PRIOR_DEGREES = 4
-# Standard deviations of a log time from one process to the next: in yardsticks, and by the clock.
-_USUAL_SPREAD, _USUAL_CLOCK_SPREAD = 0.02, 0.1
+# Standard deviations of a log time from one process to the next: at equal pace, and by the clock.
+_USUAL_SPREAD, _USUAL_CLOCK_SPREAD = 0.04, 0.1
+# A call's time goes as this power of the yardstick's, give or take the second figure. Under a busy neighbour,
+# interpreter-bound calls showed about 1 and matrix products 0.5. Work on a GPU may not follow it at all.
+_CPU_SENSITIVITY, _GPU_SENSITIVITY = (0.8, 0.2), (0.5, 0.5)
 # A change in one of these moves the yardstick itself.
 _YARDSTICK_SOFTWARE = ("python", "numpy")
 
@@ -84,38 +86,39 @@ def _change(old: Row, new: Row | None, threshold: float, tests: int, use_yardsti
         return Change(old.case, "gone", old.p50_us)
     if new.status != "ok":
         return Change(old.case, "fails" if new.status == "failed" else "skipped", old.p50_us, reason=new.reason)
-    assert old.p50_us and new.p50_us
-    shift = by_clock = math.log(new.p50_us / old.p50_us)
-    if use_yardstick and old.yardstick_ns and new.yardstick_ns:
-        shift -= math.log(new.yardstick_ns / old.yardstick_ns)
-        groups, usual = [[repeat.yardsticks for repeat in row.repeats] for row in (old, new)], _USUAL_SPREAD
-    else:
-        groups, usual = [[repeat.p50_us for repeat in row.repeats] for row in (old, new)], _USUAL_CLOCK_SPREAD
-    p_value = min(1.0, tests * _p_value(shift, groups, usual))
-    # Work that waits on memory or a GPU does not follow the yardstick, so the clock must show the change too.
-    confirmed = any(math.copysign(1, shift) * seen > threshold / 2 for seen in (by_clock, _quiet_shift(old, new)))
+    shift, p_value = _shift(old, new, use_yardstick)
     verdict: Verdict = "same"
-    if abs(shift) > threshold and p_value < SIGNIFICANCE and confirmed:
+    if abs(shift) > threshold and p_value * tests < SIGNIFICANCE:
         verdict = "slower" if shift > 0 else "faster"
     elif shift > threshold:
         verdict = "unsure"
-    return Change(old.case, verdict, old.p50_us, new.p50_us, math.exp(shift), p_value)
+    return Change(old.case, verdict, old.p50_us, new.p50_us, math.exp(shift), min(1.0, p_value * tests))
 
 
-def _p_value(shift: float, groups: Sequence[Sequence[float]], usual_spread: float) -> float:
-    """Student's two-sample test on log times, with a moderated variance."""
-    logs = [[math.log(value) for value in group] or [0.0] for group in groups]
-    degrees = _PRIOR_DEGREES + sum(len(group) - 1 for group in logs)
-    squares = _PRIOR_DEGREES * usual_spread**2 + sum((x - fmean(group)) ** 2 for group in logs for x in group)
-    error = math.sqrt(squares / degrees * sum(1 / len(group) for group in logs))
-    return float(stdtr(degrees, -abs(shift) / error))
+def _shift(old: Row, new: Row, use_yardstick: bool) -> tuple[float, float]:
+    """The change in log time and its one-sided p-value: Student's two-sample test across processes.
 
-
-def _quiet_shift(old: Row, new: Row) -> float:
-    """The change between the two runs' least disturbed moments."""
-    if not (old.repeats and new.repeats):
-        return 0.0
-    return math.log(min(repeat.quiet_us for repeat in new.repeats) / min(repeat.quiet_us for repeat in old.repeats))
+    Each process's time is first brought to the best pace seen. The further that is, the less the process counts.
+    """
+    use_yardstick = use_yardstick and bool(old.repeats and new.repeats)
+    spread = _USUAL_SPREAD if use_yardstick else _USUAL_CLOCK_SPREAD
+    sensitivity, doubt = _CPU_SENSITIVITY if old.device == "cpu" else _GPU_SENSITIVITY
+    best_pace = min((repeat.yardstick_ns for repeat in (*old.repeats, *new.repeats)), default=1)
+    means, mean_lags, squares, degrees, scale = [], [], _PRIOR_DEGREES * spread**2, _PRIOR_DEGREES, 0.0
+    for row in (old, new):
+        assert row.p50_us is not None
+        times = np.log([row.p50_us * repeat.quiet_ratio for repeat in row.repeats] or [row.p50_us])
+        lags = np.log([repeat.yardstick_ns / best_pace for repeat in row.repeats]) if use_yardstick else 0 * times
+        times -= sensitivity * lags
+        weights = 1 / (1 + (doubt * (lags - lags.min()) / spread) ** 2)
+        means.append(np.average(times, weights=weights))
+        mean_lags.append(np.average(lags, weights=weights))
+        squares += weights @ (times - means[-1]) ** 2
+        degrees += len(times) - 1
+        scale += 1 / weights.sum()
+    shift = float(means[1] - means[0])
+    error = math.sqrt(squares / degrees * scale + (doubt * (mean_lags[1] - mean_lags[0])) ** 2)
+    return shift, float(stdtr(degrees, -abs(shift) / error))
 
 
 def _notes(old: Results, new: Results, use_yardstick: bool) -> list[str]:

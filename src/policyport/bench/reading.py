@@ -32,11 +32,12 @@ def load_results(path: StrPath) -> Results:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or not fields.keys() & {"format_version", "benchmarks"}:
             raise ValueError("it has no format_version")
+        text = json.dumps(fields)  # pydantic's parser refuses strings that are not Unicode, and reads only UTF-8.
         if "format_version" not in fields:
-            return _PytestFile.model_validate(fields).results()
+            return _PytestFile.model_validate_json(text).results()
         version = fields["format_version"]
         if not isinstance(version, int) or version <= FORMAT_VERSION:
-            return Results.model_validate(fields)
+            return Results.model_validate_json(text)
     except (ValueError, RecursionError) as error:
         problem = first_problem(error) if isinstance(error, ValidationError) else str(error)
         raise InputError(f"{path} is damaged or is not a results file ({problem}). {_REMEDY}") from error

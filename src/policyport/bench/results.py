@@ -1,13 +1,10 @@
 """results.json: what was timed, how and where. Reports and the gate are drawn from it alone."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from policyport.bench.machine import Machine
-from policyport.contract.errors import InputError
 from policyport.contract.record import Record
 
 FORMAT_VERSION = 1
@@ -44,10 +41,10 @@ class Repeat(Record):
     """One process's view of a row. Intervals and the gate are taken across these."""
 
     p50_us: Positive
-    # The call's time in the process's least disturbed blocks.
-    quiet_us: Positive
-    # The median, over blocks, of the call's time over that of the yardstick: a fixed workload timed beside it.
-    yardsticks: Positive
+    # In the process's least disturbed blocks: a call's time as a multiple of the row's p50,
+    quiet_ratio: Positive
+    # and the time of the yardstick, a fixed workload that shows the machine's pace.
+    yardstick_ns: Positive
 
 
 class Row(Record):
@@ -77,8 +74,6 @@ class Row(Record):
     calls: Count | None = None
     # What reading the clock adds to each time. It is not subtracted.
     timer_us: Amount | None = None
-    # The yardstick's time at the pace that the machine had for `p50_us`.
-    yardstick_ns: Positive | None = None
     missed_deadlines: Annotated[int, Field(ge=0)] | None = None
     cpu_over_wall: Amount | None = None
 
@@ -148,36 +143,3 @@ class Results(Record):
     @property
     def failed(self) -> list[Row]:
         return [row for row in self.rows if row.status == "failed"]
-
-
-def require_writable(path: Path) -> None:
-    """Asked before long work, so that its outcome has somewhere to go."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if not folder.is_dir():
-        raise InputError(f"{path} cannot be written: {folder} is a file. Name another place.")
-    if not os.access(path if path.exists() else folder, os.W_OK):
-        raise InputError(f"{path} cannot be written: permission denied. Name another place.")
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """An interrupted write leaves the earlier file as it was."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists() and not path.is_file():  # A device such as /dev/null must not be replaced.
-        path.write_bytes(data)
-        return
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def save_results(results: Results, path: Path) -> None:
-    """One row to a line, so that a change to stored results reads well as a diff."""
-    head = results.model_dump_json(indent=1, exclude={"rows"}).removesuffix("\n}")
-    rows = ",\n".join(f"  {row.model_dump_json()}" for row in results.rows)
-    write_whole(path, f'{head},\n "rows": [\n{rows}\n ]\n}}\n'.encode())

@@ -1,7 +1,7 @@
 """From the samples of several processes to one row."""
 
 import math
-from statistics import geometric_mean, median, stdev
+from statistics import median, stdev
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from policyport.bench.timing import Sample
 _NOISY_SPREAD = 0.2
 # or when a loop that never sleeps got less than this share of a core.
 _NOISY_CPU_SHARE = 0.85
-_QUIET_PERCENTILE = 10
+# The least disturbed blocks are those whose yardstick is this close to that percentile of them all.
+_SAME_PACE, _QUIET_PERCENTILE = 0.05, 10
 
 
 def tails(histogram: Histogram) -> dict[str, Any]:
@@ -25,8 +26,9 @@ def tails(histogram: Histogram) -> dict[str, Any]:
 
 def summarize(case: Case, samples: list[Sample], checked: bool, file_bytes: int | None) -> Row:
     histogram = pool(sample.histogram for sample in samples)
-    repeats = tuple(map(_repeat, samples))
-    p50, medians = percentile_us(histogram, 50), [repeat.p50_us for repeat in repeats]
+    p50 = percentile_us(histogram, 50)
+    repeats = tuple(_repeat(sample, p50) for sample in samples)
+    medians = [repeat.p50_us for repeat in repeats]
     cpu_share = sum(sample.cpu_ns for sample in samples) / sum(sample.wall_ns for sample in samples)
     on_device = [sample.on_device_ns / 1e3 for sample in samples if sample.on_device_ns]
     first_calls = zip(*(sample.first_calls_ns for sample in samples), strict=True)
@@ -42,7 +44,6 @@ def summarize(case: Case, samples: list[Sample], checked: bool, file_bytes: int 
         on_device_p50_us=_rounded(median(on_device)) if on_device else None,
         calls=sum(histogram.values()),
         timer_us=_rounded(median(sample.timer_ns for sample in samples) / 1e3),
-        yardstick_ns=_rounded(1e3 * p50 / geometric_mean(repeat.yardsticks for repeat in repeats)),
         missed_deadlines=sum(sample.missed_deadlines for sample in samples) if case.rate_hz else None,
         cpu_over_wall=_rounded(cpu_share),
         load_ms=_rounded(median(sample.load_ns for sample in samples) / 1e6),
@@ -55,12 +56,13 @@ def summarize(case: Case, samples: list[Sample], checked: bool, file_bytes: int 
     )
 
 
-def _repeat(sample: Sample) -> Repeat:
+def _repeat(sample: Sample, row_p50_us: float) -> Repeat:
     blocks, yardsticks = np.array(sample.blocks_ns), np.array(sample.yardsticks_ns)
+    quiet = np.abs(yardsticks / np.percentile(yardsticks, _QUIET_PERCENTILE, method="lower") - 1) < _SAME_PACE
     return Repeat(
         p50_us=_rounded(percentile_us(sample.histogram, 50)),
-        quiet_us=_rounded(np.percentile(blocks, _QUIET_PERCENTILE) / 1e3),
-        yardsticks=_rounded(np.median(blocks / yardsticks)),
+        quiet_ratio=_rounded(np.median(blocks[quiet]) / 1e3 / row_p50_us),
+        yardstick_ns=_rounded(np.median(yardsticks[quiet])),
     )
 
 

@@ -101,7 +101,7 @@ def _yardstick_step() -> None:
 def yardstick_ns() -> float:
     """A fixed mix of interpreter and arithmetic work: how fast the machine is at this moment.
 
-    Saved results are compared in this unit, so the work must never change.
+    Saved results are compared by it, so the work must never change.
     """
     return median(time_calls(_yardstick_step, repeat((), 31), 1.0))
 

@@ -99,10 +99,11 @@ def _split(option: str, values: list[str] | None) -> list[str]:
 
 
 def _whole_numbers(option: str, values: list[str] | None) -> list[int]:
+    parts = _split(option, values)
     try:
-        return [int(part) for part in _split(option, values)]
+        return [int(part) for part in parts]
     except ValueError as error:
-        raise InputError(f"{option} is {','.join(values or ())!r}. Use whole numbers, such as 1,4.") from error
+        raise InputError(f"{option} is {','.join(parts)!r}. Use whole numbers, such as 1,4.") from error
 
 
 def run_and_show(run: Callable[[Progress], "Results"], written: list[Path], as_json: bool) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from policyport.bench.reading import load_results
-from policyport.bench.results import Results, Row, require_writable, write_whole
+from policyport.bench.results import Results, Row
+from policyport.bench.writing import require_writable, write_whole
 from policyport.contract.bundle import StrPath
 from policyport.contract.errors import InputError
 from policyport.report.page import html

@@ -30,7 +30,7 @@ def _table(columns: Sequence[_Column[T]], items: Iterable[T]) -> Table:
     """A column with nothing in it is left out."""
     items = list(items)
     cells = [(column, [column.cell(item) for item in items]) for column in columns]
-    kept = [(column, texts) for column, texts in cells if set(texts) - {ABSENT, ""}]
+    kept = [(column, texts) for column, texts in cells if column is columns[0] or set(texts) - {ABSENT, ""}]
     rows = [list(row) for row in zip(*(texts for _, texts in kept), strict=True)]
     return Table([column.title for column, _ in kept], rows, [column.numeric for column, _ in kept])
 

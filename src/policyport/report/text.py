@@ -19,7 +19,7 @@ _MARKUP = re.compile(
 )
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_UNTABULAR = {"p50_interval_us", "first_calls_us", "repeats", "histogram", "yardstick_ns"}
+_UNTABULAR = {"p50_interval_us", "first_calls_us", "repeats", "histogram"}
 
 
 def _inert(text: str) -> str:
