@@ -1,4 +1,4 @@
-"""An exported policy with its memory, on NumPy and ONNX Runtime alone (1.11 or later; Python 3.8 or later).
+"""An exported policy with its memory, on NumPy and ONNX Runtime alone (1.11 or later).
 
 policy = Policy("bundle/policy.onnx")
 action = policy.step({"obs": obs[None]})["action"][0]

@@ -27,7 +27,7 @@ def fitted_for(target, g, outputs, **options):
 
 @pytest.mark.parametrize(
     ("opset", "target", "written"),
-    [(None, None, 18), (15, None, 15), (None, "unity", 15), (None, "onnxruntime-1.11", 16), (21, "web", 21)],
+    [(None, None, 18), (15, None, 15), (None, "unity", 15), (16, "onnxruntime-1.11", 16), (21, "web", 21)],
 )
 def test_the_opset_to_write(opset, target, written):
     assert validate(opset, target) == written

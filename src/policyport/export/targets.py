@@ -14,7 +14,8 @@ OPSETS = range(15, 24)
 class Target:
     """What a runtime cannot take, among the standard operators of the opsets that it loads."""
 
-    opsets: range
+    opsets: range = OPSETS
+    default_opset: int = DEFAULT_OPSET
     lacks: frozenset[str] = frozenset()
     # By type of data, the operators that cannot work on it.
     lacks_for: Mapping[str, frozenset[str]] = field(default_factory=dict)
@@ -44,6 +45,7 @@ _RARELY_BUILT = _names(
 # Only the kernels that later releases added: the export's own check meets the gaps that all releases share.
 _ONNXRUNTIME_1_11 = Target(
     opsets=range(15, 17),
+    default_opset=15,
     lacks_for={
         "float64": _names(
             "Ceil Cos Elu Floor HardSigmoid HardSwish IsNaN LeakyRelu MeanVarianceNormalization PRelu ReduceL1 "
@@ -66,6 +68,7 @@ _UNITY_FLOAT_ONLY = _names(
 )
 _UNITY = Target(
     opsets=range(15, 16),
+    default_opset=15,
     lacks=_SEQUENCES
     | _RARELY_BUILT
     | _names(
@@ -86,7 +89,6 @@ _UNITY = Target(
 
 _TENSORRT_FLOAT_ONLY = _names("Clip CumSum Einsum Gemm MatMul NonZero PRelu Resize")
 _TENSORRT = Target(
-    opsets=OPSETS,
     lacks=_SEQUENCES
     | _RARELY_BUILT
     | _names(
@@ -112,23 +114,24 @@ _TENSORRT = Target(
 TARGETS = {
     "onnxruntime-1.11": _ONNXRUNTIME_1_11,
     # Its WebAssembly backend is ONNX Runtime's CPU code, with every kernel.
-    "web": Target(opsets=OPSETS),
+    "web": Target(),
     "unity": _UNITY,
     "tensorrt": _TENSORRT,
 }
 
 
 def validate(opset: int | None, target: str | None) -> int:
-    """The opset to write: the one asked for, or else the nearest to the default that the target takes."""
+    """The opset to write: the one asked for, or else the target's default."""
     if target is not None and target not in TARGETS:
         raise InputError(f"Unknown target {target!r}. Use one of: {', '.join(TARGETS)}.")
-    allowed = OPSETS if target is None else TARGETS[target].opsets
+    limits = Target() if target is None else TARGETS[target]
     if opset is None:
-        return min(DEFAULT_OPSET, allowed[-1])
+        return limits.default_opset
     if not isinstance(opset, int) or opset not in OPSETS:
         raise InputError(f"Opset {opset!r} cannot be written. Use one from {OPSETS[0]} to {OPSETS[-1]}.")
-    if opset not in allowed:
+    if opset not in limits.opsets:
         raise InputError(
-            f"The target {target} takes opsets up to {allowed[-1]}, not {opset}. Drop the opset to get one that fits."
+            f"The target {target} takes opsets up to {limits.opsets[-1]}, not {opset}. "
+            "Drop the opset to get one that fits."
         )
     return opset
