@@ -48,36 +48,42 @@ def check_bundle(
     episodes. `replay` runs only the steps in that file. Failing inputs are saved in the folder `failures`.
     A file that fails gives a report whose `passed` is false; input that cannot be used raises InputError.
     """
-    if seed < 0 or not 1 <= episodes <= MAX_EPISODES:
-        raise InputError(f"Use a seed of 0 or more, and 1 to {MAX_EPISODES} episodes.")
+    _check_options(against, {**(source_options or {}), "port": ports, "fixed_batch": fixed_batch}, episodes, seed)
     if replay is not None and (obs is not None or env is not None):
         raise InputError("--replay runs only the steps in its file. Drop --obs and --env, or drop --replay.")
-    if against is None and (
-        extra := [*(source_options or ()), *["port"] * bool(ports), *["fixed-batch"] * fixed_batch]
-    ):
-        raise InputError(f"--{extra[0].replace('_', '-')} is unknown, or needs --against SOURCE. See `check --help`.")
     names = backends.replace(",", " ").split() if isinstance(backends, str) else backends
     target = Target(Path(path).expanduser(), names, Placement(str(device), threads), is_audit=against is not None)
 
-    progress(f"Reading {path}" if against is None else "Reading the source")
-    source = (
-        target.own_source(replay is not None) if against is None else Source.read(against, source_options, env, target)
-    )
-    cases = [] if replay is not None and against is None else usual_cases(source.bundle, source.reference, seed)
-    subject = target.subject(source.spec, cases, ports or {}, fixed_batch)
-    reference, outcome = source.reference, None
+    if against is None:
+        progress(f"Reading {path}")
+        spec, reference, recorded = target.own_source(replays=replay is not None)
+    else:
+        progress("Reading the source")
+        spec, reference, recorded = Source.read(against, source_options, env, target)
+    cases = usual_cases(recorded, reference, seed)
+    subject = target.subject(spec, cases, ports or {}, fixed_batch)
+
+    outcome = None
     if replay is not None:
-        cases = [Case(Path(replay).name, load_vectors(Path(replay).read_bytes(), source.spec, str(replay)))]
+        cases = [Case(Path(replay).name, load_vectors(Path(replay).expanduser().read_bytes(), spec, str(replay)))]
     if obs is not None:
         cases.append(observed_case(Path(obs).expanduser(), _needed(reference, "--obs")))
     if env is not None:
         progress(f"Playing {episodes} episodes")
         outcome = _play(subject, _needed(reference, "--env"), env, episodes, seed)
         cases += outcome.cases if outcome else []
-    report = subject.report(
-        Trial(source.spec, cases, reference, None if failures is None else Path(failures)), progress
-    )
-    return (outcome.added_to(report) if outcome else report).model_copy(update={"path": str(path)})
+
+    trial = Trial(spec, cases, reference, None if failures is None else Path(failures).expanduser())
+    report = subject.report(trial, progress).model_copy(update={"path": str(path)})
+    return outcome.added_to(report) if outcome else report
+
+
+def _check_options(against: Any, audit_options: Mapping[str, Any], episodes: int, seed: int) -> None:
+    if seed < 0 or not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"Use a seed of 0 or more, and 1 to {MAX_EPISODES} episodes.")
+    given = [name.replace("_", "-") for name, value in audit_options.items() if value not in (None, False, {})]
+    if given and against is None:
+        raise InputError(f"--{given[0]} is unknown, or needs --against SOURCE. See `policyport check --help`.")
 
 
 def _needed(reference: Reference | None, option: str) -> Reference:

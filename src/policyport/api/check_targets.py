@@ -86,7 +86,9 @@ class Target:
 
     def own_source(self, replays: bool) -> Source:
         if self.bundle is not None:
-            reference = None if replays else own_reference(self.bundle)
+            if replays:
+                return Source(self.bundle.spec, None, None)
+            reference = own_reference(self.bundle)
             return Source((reference or self.bundle).spec, reference, self.bundle)
         if not replays:
             raise InputError(
@@ -112,7 +114,10 @@ class Target:
                 f"{self.path} does not declare the source's ports, so it runs only as ONNX or TorchScript, on the CPU. "
                 "Drop --backend and --device, or make a bundle of it with `policyport export`."
             )
-        return ForeignFiles(headers, spec, cases[0].vectors, ports, fixed_batch)
+        files = ForeignFiles(headers, spec, cases[0].vectors, ports, fixed_batch)
+        if self.bundle is not None:
+            files.notes.append("The bundle's ports differ from the source's, so eager, pt2 and native were not run.")
+        return files
 
     def _artifact(self) -> Artifact:
         is_whole = self.path.is_dir() or self.path.name == MANIFEST

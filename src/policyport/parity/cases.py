@@ -75,7 +75,7 @@ def _close_calls(reference: Reference, start: Arrays, end: Arrays) -> Arrays:
 
     low = np.zeros(len(next(iter(start.values()))))
     high, chosen, kept = low + 1, choice(low), []
-    changes = (choice(high) != chosen).any(1)
+    changes: Array = (choice(high) != chosen).any(1)
     if not changes.any():
         return {}
     for halving in range(1, max(_HALVINGS) + 1):

@@ -141,7 +141,7 @@ def own_reference(bundle: Bundle) -> Reference | None:
 
     try:
         policy = rebuild(bundle)
-    except (ValueError, RuntimeError, TypeError):  # The eager backend's verdict gives the reason.
+    except Exception:  # Damaged files raise whatever their readers do. The eager backend's verdict gives the reason.
         return None
     return Reference.of_policy(policy)
 

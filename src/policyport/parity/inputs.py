@@ -70,7 +70,7 @@ class InputSource:
 
     def _pixels(self, port: Port, space: spaces.Box, kind: Kind, rows: int) -> Array:
         """Noise, shaded along every axis: in plain noise all channels and places look alike to a pooling layer."""
-        levels = self.random.random((rows, *port.shape), np.float32)
+        levels: Array = self.random.random((rows, *port.shape), np.float32)
         if kind == "bounds":
             levels = levels < np.linspace(0, 1, rows).reshape(rows, *[1] * len(port.shape))
         elif len(port.shape) > 1 and kind != "extreme":

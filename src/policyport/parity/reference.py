@@ -83,7 +83,9 @@ class Reference(ABC):
 
     def _bounds(self, exact: Arrays, rounded: Arrays, sure: Array) -> dict[str, Array | float]:
         def own(name: str, rows: Array = sure, columns: slice = slice(None)) -> float:
-            return rounding_bound(*(by_row(part[name])[rows, columns] for part in (exact, rounded)), self.roundings)
+            return rounding_bound(
+                by_row(exact[name])[rows, columns], by_row(rounded[name])[rows, columns], self.roundings
+            )
 
         floats = {name: own(name) for name, value in exact.items() if value.dtype.kind == "f" and name != "margin"}
         # A clipped or squashed value inherits the rounding of the much larger one that it was made from.

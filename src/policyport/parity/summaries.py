@@ -68,7 +68,7 @@ def _add(parent: ElementTree.Element, tag: str, text: str = "", **attributes: st
 
 
 def as_markdown(run: CheckRun) -> str:
-    rows = [
+    rows: list[tuple[str, str, str, list[str]]] = [
         (report.path or report.name, verdict.backend, verdict.status, verdict.details())
         for report in run.reports
         for verdict in report.verdicts

@@ -39,7 +39,7 @@ class Header:
         plain = partial(open_program, self.path, [port.shape for port, _ in spec.observations()])
         ports = dict(self._ports(spec)) if self.format == "torchscript" else {}
         if not ports:
-            return [plain]
+            return [lambda: _for_one_row(plain())] if (self.fixed_rows(spec) or 1) > 1 else [plain]
         shapes = {name: (1, *port.shape) for name, port in ports.items()}
         dtypes = {name: port.dtype for name, port in ports.items()}
         masks = {name: dtype for name, dtype in dtypes.items() if dtype == "bool"}
@@ -63,6 +63,14 @@ class Header:
             yield name, port
         if len(names) == len(ports):
             yield from zip(names, ports, strict=True)
+
+
+def _for_one_row(program: Program) -> Program:
+    from policyport.importers.foreign.onnx_program import OnnxProgram
+
+    assert isinstance(program, OnnxProgram)  # Only ONNX declares a batch size.
+    program.reduce_to_one_row()
+    return program
 
 
 def read_header(path: Path) -> Header:
