@@ -78,7 +78,10 @@ class StateDict:
         hidden = self.take(f"{prefix}.weight_hh_l0", None, None).size(1)
         rows, layers = _GATES[kind] * hidden, list[dict[str, Tensor]]()
         while f"{prefix}.weight_hh_l{len(layers)}" in self:
-            widths = {"weight_ih": (hidden if layers else inputs,), "weight_hh": (hidden,)}
+            widths: dict[str, tuple[int | None, ...]] = {
+                "weight_ih": (hidden if layers else inputs,),
+                "weight_hh": (hidden,),
+            }
             widths |= {"bias_ih": (), "bias_hh": ()} if bias else {}
             layer = {name: self.take(f"{prefix}.{name}_l{len(layers)}", rows, *widths[name]) for name in widths}
             layers.append({"bias_ih": torch.zeros(rows), "bias_hh": torch.zeros(rows)} | layer)

@@ -72,7 +72,7 @@ def bombs():
         "operations.pkl": (b"\x80\x02" + b"]" * 2 * MIB + b".", "operations"),
         "length.pkl": (pickle.PROTO + b"\x04" + pickle.BINBYTES8 + struct.pack("<Q", 1 << 40), "damaged"),
         "laughs.yml": (laughs.encode(), "expands"),
-        "nested.yml": (b"[" * 100_000, "levels deep"),
+        "nested.yml": (b"[" * 500 + b"]" * 500, "levels deep"),
     }
 
 

@@ -81,7 +81,7 @@ CNN_CASES = {
     "sac": case(SAC, TORQUES, "CnnPolicy", IMAGE, **CNN),
     "td3": case(TD3, TORQUES, "CnnPolicy", IMAGE, share_features_extractor=True, **CNN),
     "dqn": case(DQN, CHOICES, "CnnPolicy", IMAGE, **CNN),
-    "qrdqn": case(QRDQN, CHOICES, "CnnPolicy", IMAGE, n_quantiles=3, **CNN),
+    "qrdqn": case(QRDQN, CHOICES, "CnnPolicy", IMAGE, n_quantiles=2, net_arch=[32], **CNN),
     "lstm": case(RecurrentPPO, TORQUES, "CnnLstmPolicy", IMAGE, lstm_hidden_size=8, **CNN),
 }
 

@@ -17,6 +17,7 @@ from tests.importers.sb3.runs import (
     Noise,
     assert_acts_as,
     eager_agent,
+    edit,
     noise_env,
     normalized,
     save,
@@ -166,3 +167,11 @@ def test_the_port_is_float64_only_where_rounding_would_move_the_action(deviation
 def test_options_that_do_not_fit_are_refused(options, message, plain_ppo, tmp_path):
     with pytest.raises(InputError, match=message):
         policyport.import_policy(save(plain_ppo, tmp_path), **options)
+
+
+def test_swapped_bounds_are_harmless_in_observations_and_refused_in_actions(plain_ppo, tmp_path):
+    path, observations, actions = save(plain_ppo, tmp_path), spaces.Box(-1, 1, (5,)), spaces.Box(-1, 1, (3,))
+    observations.low[0] = actions.low[0] = 2
+    assert policyport.import_policy(edit(path, observation_space=observations)).observation_space.low[:2] == (None, -1)
+    with pytest.raises(InputError, match="low bound above"):
+        policyport.import_policy(edit(path, action_space=actions))

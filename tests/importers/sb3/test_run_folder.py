@@ -197,3 +197,9 @@ def test_optimiser_state_and_replay_buffers_are_never_read(normalized_ppo, tmp_p
     write_zip(path, members(path) | {"policy.optimizer.pth": bytes(200 << 20)}, zipfile.ZIP_DEFLATED)
     (tmp_path / "replay_buffer.pkl").write_bytes(pickle.dumps([1])[:-1] + b"damaged")
     assert_acts_as(eager_agent(policyport.import_policy(path)), normalized_ppo, steps=2)
+
+
+def test_the_best_model_does_not_take_the_statistics_of_a_run_below_it(normalized_ppo, tmp_path):
+    save(normalized_ppo, tmp_path / "another_run")
+    with pytest.raises(InputError, match="has no statistics"):
+        import_policy(save(normalized_ppo, tmp_path, "best_model", statistics=None))

@@ -13,6 +13,11 @@ from policyport.importers.sb3.normalizer import Normalization, is_a, moments_of,
 
 _CHANGING = ("ObservationWrapper", "ActionWrapper", "VectorObservationWrapper", "VectorActionWrapper")
 _UNDERSTOOD = ("VecFrameStack", "VecTransposeImage", "ClipAction")
+# These leave observations and actions alone. VecNormalize is among them when it normalises only rewards.
+_PASSIVE = (
+    *("Monitor", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
+    *("NormalizeReward", "ActionMasker", "VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecNormalize"),
+)
 _ADVICE = "Pass normalizer='none' and apply the wrappers yourself."
 
 
@@ -24,7 +29,7 @@ class Surroundings(NamedTuple):
 
 
 def surroundings_of(env: Any, options: ImportOptions) -> Surroundings:
-    """A normaliser among the wrappers moves into the step. The others that change anything are named."""
+    """A normaliser among the wrappers moves into the step. The others that may change anything are named."""
     layers = _layers(env)
     normalizers = [layer for layer in layers if _normalizes(layer)]
     absorbed: list[Any] = []
@@ -39,8 +44,7 @@ def surroundings_of(env: Any, options: ImportOptions) -> Surroundings:
         absorbed.append(normalizers[-1])
     else:
         normalization, origin = None, "no environment was given" if env is None else "the environment has none"
-    changing = [layer for layer in layers if _changes(layer, "observation") or _changes(layer, "action")]
-    names = [type(layer).__name__ for layer in changing[::-1] if layer not in absorbed and not _is_understood(layer)]
+    names = [type(layer).__name__ for layer in layers[::-1] if layer not in absorbed and _may_matter(layer)]
     stack = next((_frame_count(layer) for layer in layers if is_a(layer, "VecFrameStack")), None)
     unseen = env is None and options.normalizer is None
     return Surroundings(normalization, origin, Wrappers("the environment", tuple(names), stack, unseen))
@@ -79,14 +83,23 @@ def _is_understood(layer: Any) -> bool:
     return type(layer).__name__ in _UNDERSTOOD
 
 
+def _is_wrapper(layer: Any) -> bool:
+    return _inner(layer) is not None and "envs" not in vars(layer)
+
+
+def _may_matter(layer: Any) -> bool:
+    """Spaces do not tell: a wrapper can skip frames, or change the space of the environment inside it."""
+    passive = type(layer).__name__ in _PASSIVE or is_a(layer, "RewardWrapper")
+    return _normalizes(layer) or (_is_wrapper(layer) and not passive and not _is_understood(layer))
+
+
 def _changes(layer: Any, side: str) -> bool:
     if _normalizes(layer):
         return side == "observation"
     if any(is_a(layer, kind) for kind in _CHANGING if side.title() in kind):
         return True
-    inner, name = _inner(layer), f"{side}_space"
-    is_wrapper = inner is not None and "envs" not in vars(layer)
-    return is_wrapper and getattr(layer, name, None) != getattr(inner, name, None)
+    name = f"{side}_space"
+    return _is_wrapper(layer) and getattr(layer, name, None) != getattr(_inner(layer), name, None)
 
 
 def _frame_count(layer: Any) -> int:

@@ -54,6 +54,9 @@ class Archive:
         with limits.reading(label, "a zip file"):
             self._check_directory_size()
             self._zip = zipfile.ZipFile(BufferStream(buffer))
+            # Cut short, a zip of zips ends in the directory of one of its members, which zipfile would accept.
+            if min((info.header_offset for info in self._zip.infolist()), default=0) != 0:
+                raise ValueError("its directory is missing")
         members = [info for info in self._zip.infolist() if not _is_clutter(info)]
         for info in members:
             if info.filename.startswith("/") or ".." in _parts(info):

@@ -29,6 +29,7 @@ _FRESH: dict[str, Callable[[], Any]] = {
     "EMPTY_SET": list,  # Nothing here needs a set to be one, and a list hashes nothing.
 }
 _MAX_KEY_PARTS = 16
+_SIZED = (bytes, str, list, tuple)
 
 
 def read_pickle(source: Path | bytes, label: str = "The pickle") -> Any:
@@ -156,9 +157,6 @@ class _Machine:
         if self.copy_allowance < 0:
             raise limits.over_limit(self.label, "expands to many times its size")
         return value
-
-
-_SIZED = bytes | str | list | tuple
 
 
 def _global(module: Any, name: Any) -> Global:

@@ -38,6 +38,10 @@ def _array(data: Any, dtype: Any, shape: Any, order: Any) -> Any:
     return np.frombuffer(data, dtype).reshape(shape, order=order).astype(dtype.newbyteorder("="))
 
 
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
+    return _array(data, dtype, shape, order) if axes is None else _array(data, dtype, shape, "C").transpose(axes)
+
+
 def _scalar(dtype: Any, data: Any) -> Any:
     array = _array(data, dtype, (), "C")
     return array if array is NotImplemented else array[()]
@@ -52,6 +56,10 @@ def _empty_mapping(*args: Any) -> Any:
     return {} if args in ((), ([],)) else NotImplemented
 
 
+def _default_dict(*_factory: Any) -> Any:
+    return {}
+
+
 def _sequence(values: Any = ()) -> Any:
     return tuple(values) if isinstance(values, list | tuple) else NotImplemented
 
@@ -61,12 +69,10 @@ REBUILDERS: dict[str, Rebuilder] = {
     "builtins.bytes": _latin1,
     "builtins.dict": _empty_mapping,
     "collections.OrderedDict": _empty_mapping,
-    "collections.defaultdict": lambda *_factory: {},
+    "collections.defaultdict": _default_dict,
     "copyreg._reconstructor": lambda kind, _base, state: Inert(kind, () if state is None else (state,)),
     "numpy.core.multiarray.scalar": _scalar,
-    "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order, axes=None: (
-        _array(data, dtype, shape, order) if axes is None else _array(data, dtype, shape, "C").transpose(axes)
-    ),
+    "numpy.core.numeric._frombuffer": _from_buffer,
     "torch.Size": _sequence,
 }
 

@@ -12,6 +12,7 @@ from policyport.importers.readers.inert import Inert
 
 
 def read_space(record: Any, label: str) -> spaces.Space:
+    """A Box's bounds are as recorded, even where low exceeds high: old gym did not check."""
     with limits.reading(label, "a space"):
         if isinstance(record, Inert) and record.name == "Dict":
             parts = record.fields["spaces"]
@@ -47,15 +48,16 @@ def _require_small(size: int, label: str) -> None:
 
 
 def _leaf(record: Any, label: str) -> spaces.Leaf:
-    match record.name if isinstance(record, Inert) else None, getattr(record, "fields", None):
+    name, fields = (record.name, record.fields) if isinstance(record, Inert) else ("", {})
+    match name, fields:
         # By its fields, because environments subclass Box to change how it samples.
         case _, {"low": np.ndarray() as low, "high": np.ndarray() as high, "dtype": np.dtype() as dtype}:
-            if not low.size or low.shape != high.shape or not (low <= high).all():
+            if not low.size or low.shape != high.shape:
                 raise ValueError("its bounds do not agree")
             return spaces.Box.between(low, high, low.shape, dtype)
-        case "Discrete", {"n": n} as fields:
+        case "Discrete", {"n": n}:
             return spaces.Discrete(n=math.prod(_counts(n)), start=int(fields.get("start", 0)))
-        case "MultiDiscrete", {"nvec": np.ndarray() as nvec} as fields:
+        case "MultiDiscrete", {"nvec": np.ndarray() as nvec}:
             start = fields.get("start")
             starts = start.ravel().tolist() if isinstance(start, np.ndarray) else [0] * nvec.size
             return spaces.MultiDiscrete(nvec=_counts(nvec), start=tuple(starts), shape=nvec.shape)

@@ -13,8 +13,8 @@ from policyport.importers.state_dict import StateDict
 from policyport.models.blocks.layers import Reshape
 from policyport.models.step.encoder import Encoder
 
-# Channels, kernel and stride of NatureCNN's convolutions.
-_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+# Kernel and stride of NatureCNN's convolutions. The last one had fewer filters in the first releases.
+_NATURE = ((8, 4), (4, 2), (3, 1))
 
 
 class OwnFeatures(Encoder):
@@ -61,9 +61,10 @@ def _append_extractor(layers: list[nn.Module], weights: StateDict, space: spaces
     if len(space.shape) != 3:
         raise InputError(f"{weights.label} holds a CNN, but its space is no image. Check that it is from this run.")
     channels, height, width = space.shape
-    weights.take(f"{prefix}.cnn.0.weight", None, channels, None, None)  # Before the space sizes a layer.
-    for index, (filters, kernel, stride) in enumerate(_NATURE):
-        layers += [weights.fill(nn.Conv2d(channels, filters, kernel, stride), f"{prefix}.cnn.{2 * index}"), nn.ReLU()]
+    for index, (kernel, stride) in enumerate(_NATURE):
+        name = f"{prefix}.cnn.{2 * index}"
+        filters = len(weights.take(f"{name}.weight", None, channels, kernel, kernel))
+        layers += [weights.fill(nn.Conv2d(channels, filters, kernel, stride), name), nn.ReLU()]
         channels, height, width = filters, *(max((size - kernel) // stride + 1, 0) for size in (height, width))
     linear = weights.linear(f"{prefix}.linear.0", channels * height * width)
     layers += [nn.Flatten(), linear, nn.ReLU()]

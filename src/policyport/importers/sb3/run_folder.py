@@ -1,5 +1,6 @@
 """Finds what a run left beside its zip: the RL Zoo's config.yml and the VecNormalize statistics."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ class RunFolder:
     def normalization(self, config: Config, space: spaces.Space) -> Normalization | None:
         """The statistics that belong to the zip. Where the files disagree or leave it open, the user decides."""
         label, used = self._saved.path, _used_normalizer(self._saved, space)
-        expected = config.normalizes or (used if config.normalizes is None else False)
+        expected = used if config.normalizes is None else config.normalizes
         fitting, others = self._statistics_files()
         if not fitting and others and expected is not False:
             raise InputError(f"The statistics beside {label} are named for other saves: {listing(others)}. {_OVERRIDE}")
@@ -107,16 +108,16 @@ def _step_owner(file: Path) -> str | None:
 
 
 def _is_zoo_folder(folder: Path) -> bool:
-    """The zoo saves ENV/ inside ENV_1/."""
-    named_for_run = folder.parent.name.startswith(folder.name) or folder.with_name(f"{folder.name}.zip").exists()
-    return folder.is_dir() and (named_for_run or (folder / _ZOO_STATISTICS).exists() or (folder / _CONFIG).exists())
+    """The zoo's ENV/ holds a run's settings and no model. A folder with a model is another run."""
+    has_settings = any(os.access(folder / name, os.R_OK) for name in (_ZOO_STATISTICS, _CONFIG))
+    return has_settings and not any(file.suffix.lower() == ".zip" for file in entries(folder))
 
 
 def _holds_statistics(file: Path) -> bool:
     """By name too, so that a damaged file is reported and not passed over. A replay buffer is never read."""
     if re.search(r"vec.?norm|normali[sz]", file.stem, re.IGNORECASE) and file.suffix.lower() == ".pkl":
         return True
-    if file.suffix.lower() not in (".pkl", ".pickle", ".p", "") or not file.is_file():
+    if file.suffix.lower() not in (".pkl", ".pickle", ".p", "") or not (file.is_file() and os.access(file, os.R_OK)):
         return False
     with reading(str(file), "a file"), file.open("rb") as stream:
         head = stream.read(128)

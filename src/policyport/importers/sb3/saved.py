@@ -78,8 +78,8 @@ class SavedModel:
             arguments,
             activation,
             StateDict(read_weights(self._member(WEIGHTS), label), label),
-            self._space("observation_space"),
-            self._space("action_space"),
+            _with_usable_bounds(self._space("observation_space")),
+            self._action_space(),
             source,
             self.version,
             exploration_rate=float(rate) if isinstance(rate, float | np.floating) and 0 <= rate <= 1 else None,
@@ -118,8 +118,16 @@ class SavedModel:
     def _space(self, name: str) -> spaces.Space:
         return read_space(self.field(name), f"{name} in {self.path}")
 
+    def _action_space(self) -> spaces.Space:
+        space = self._space("action_space")
+        if _with_usable_bounds(space) != space:
+            raise InputError(f"action_space in {self.path} has a low bound above its high one. Save the model again.")
+        return space
+
     def _arguments(self) -> dict[str, Any]:
-        recorded = plain(self.field("policy_kwargs") or {})
+        recorded = plain(self.field("policy_kwargs"))
+        if recorded is None:
+            return {}
         if not isinstance(recorded, dict):
             raise InputError(f"policy_kwargs in {self.path} is {limits.brief(recorded)}. {kinds.LIVE_ROUTE}")
         arguments = {name: plain(value) for name, value in recorded.items() if value is not None}
@@ -150,6 +158,17 @@ class SavedModel:
             f"{self.path} uses the {role} {kinds.describe_class(recorded)}, which is not part of Stable-Baselines3 "
             f"or sb3-contrib. {kinds.LIVE_ROUTE}"
         )
+
+
+def _with_usable_bounds(space: spaces.Space) -> spaces.Space:
+    """Nothing enforces an observation's bounds, so environments get them wrong. Those elements are unbounded."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(spaces={key: _with_usable_bounds(part) for key, part in space.spaces.items()})
+    if not isinstance(space, spaces.Box):
+        return space
+    low, high = space.bounds()
+    wrong = low > high
+    return spaces.Box.between(np.where(wrong, -np.inf, low), np.where(wrong, np.inf, high), space.shape, space.dtype)
 
 
 def version_numbers(text: str) -> tuple[int, ...]:
