@@ -59,7 +59,11 @@ def export(source: str, found: Found, folder: Path) -> list[Checked]:
     from policyport.api.export import export_policy
 
     policy = _policy(source, found.kind)
-    report = export_policy(policy, folder, progress=lambda message: tell_parent(f"{found.name}: {message}")).report
+
+    def progress(message: str) -> None:
+        tell_parent(message if policy.source.name in message else f"{message} for {found.name}")
+
+    report = export_policy(policy, folder, progress=progress).report
     return [_checked(found.name, verdict.backend, "cpu", verdict) for verdict in report.verdicts]
 
 
@@ -79,6 +83,10 @@ def _policy(source: str, kind: Kind) -> "Policy | ForeignPolicy":
 
     try:
         return resolve_policy(source)
+    except InputError as error:
+        if " --" not in str(error):
+            raise
+        raise InputError(f"{error} Give such options to `policyport export`, then time its bundle.") from error
     except OSError as error:
         raise InputError(f"{source}: {error.strerror}. Check the path and its permissions.") from error
 

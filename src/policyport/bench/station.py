@@ -71,4 +71,5 @@ def unload() -> None:
     _stopwatches.clear()
     _loaded.clear()
     gc.collect()
+    gc.freeze()  # What is left are libraries, which would make each later collection take a tenth of a second.
     reset_peak_memory()

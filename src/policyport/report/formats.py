@@ -57,8 +57,8 @@ def _choices(policy: PolicyView) -> dict[str, Any]:
     advice = policy.advice
     return {
         "policy": policy.name,
-        "latency": brief(advice and advice.latency),
-        "throughput": brief(advice and advice.throughput),
+        "latency": advice and brief(advice.latency),
+        "throughput": advice and brief(advice.throughput),
         "meets_deadline": advice and advice.meets_deadline,
         "gpu_wins_from_batch": advice and advice.gpu_wins_from,
     }

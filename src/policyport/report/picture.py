@@ -4,6 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,7 +16,12 @@ from policyport.report.charts import colour, contenders
 from policyport.report.figures import duration, times
 from policyport.report.view import Site
 
-_STYLE = {"font.size": 9, "text.parse_math": False, "svg.hashsalt": "policyport", "axes.edgecolor": "#c8ccd2"}
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "svg.hashsalt": "policyport",
+    "axes.edgecolor": "#c8ccd2",
+}
 _WIDTH_IN, _ROW_IN, _FRAME_IN, _MOST_HEIGHT_IN, _DPI = 8.5, 0.21, 1.5, 300, 140
 _NAME_CHARACTERS = 36
 
@@ -47,7 +53,8 @@ def _draw(panel: Axes, site: Site) -> None:
         panel.text(1.01, level, text, transform=panel.get_yaxis_transform(), va="center", color="#3c424a")
     for (backend, device), points in marks.items():
         label, marker = (backend, "o") if device == "cpu" else (f"{backend} on {device}", "D")
-        panel.scatter(*zip(*points, strict=True), s=26, color=colour(backend), marker=marker, label=label, zorder=2)
+        values, levels = zip(*points, strict=True)
+        panel.scatter(values, levels, s=26, color=colour(backend), marker=marker, label=label, zorder=2)
 
     names = [" ".join(policy.name.split())[:_NAME_CHARACTERS] for policy, _ in advised]
     batches = "/".join(map(str, sorted({advice.latency.batch for _, advice in advised})))

@@ -6,7 +6,7 @@ from statistics import median, median_low
 from typing import Generic, NamedTuple, TypeVar
 
 from policyport.bench.results import EVERY_BACKEND, Parity, Results, Row
-from policyport.report.advice import Advice, grouped
+from policyport.report.advice import Advice, grouped, throughput
 from policyport.report.figures import ABSENT, amount, counted, duration, listed, share, size, times
 from policyport.report.view import PolicyView, Site
 
@@ -44,6 +44,12 @@ def placed(row: Row) -> str:
     return series(row) + (f", {row.threads} threads" if row.threads > 1 and row.device == "cpu" else "")
 
 
+def cpu_threads(rows: Iterable[Row]) -> str:
+    """What a GPU was held against: a break-even means little without it."""
+    most = max(row.threads for row in rows if row.device == "cpu" and row.status == "ok")
+    return "one thread" if most == 1 else f"up to {most} threads"
+
+
 def headline(site: Site) -> str:
     """Many policies in a sentence or two. At least one of them ran."""
     advised = [policy.advice for policy in site.policies if policy.advice]
@@ -54,7 +60,8 @@ def headline(site: Site) -> str:
     if compared := [advice for advice in advised if advice.gpu_gains]:
         batches = sorted(advice.gpu_wins_from for advice in compared if advice.gpu_wins_from)
         usually = f", typically from batch {median_low(batches)}" if batches else ""
-        text += f" The GPU wins for {len(batches)} of {len(compared)}{usually}."
+        text += f" Against the CPU on {cpu_threads(site.rows)}, "
+        text += f"the GPU wins for {len(batches)} of {len(compared)}{usually}."
     return text
 
 
@@ -157,7 +164,9 @@ def advice_table(site: Site) -> Table:
         _Column("p99", cell(lambda advice: duration(advice.latency.p99_us))),
         _Column("vs eager", cell(lambda advice: times(advice.speedup))),
         _Column("deadline", cell(lambda advice: verdicts[advice.meets_deadline]), False),
-        _Column("most steps/s", cell(lambda advice: amount(advice.throughput and advice.throughput.throughput_per_s))),
+        _Column(
+            "most steps/s", cell(lambda advice: amount(throughput(advice.throughput) if advice.throughput else None))
+        ),
         _Column("with", cell(most_steps), False),
         _Column("GPU wins", cell(gpu_verdict), False),
     ]
@@ -166,13 +175,12 @@ def advice_table(site: Site) -> Table:
 
 def omissions(rows: Iterable[Row], name_policies: bool = True) -> list[str]:
     """A sentence for each reason that rows have no figures, failures first."""
-    absent = sorted((row for row in rows if row.status != "ok"), key=lambda row: row.status)
+    absent = sorted((row for row in rows if row.status != "ok"), key=lambda row: (row.status, row.batch))
+    firsts = (group[0] for group in grouped(absent, lambda row: (row.policy, series(row), row.reason)).values())
     lines = []
-    for (status, reason), group in grouped(absent, lambda row: (row.status, row.reason)).items():
-        backends = (series(row) for row in group if row.backend != EVERY_BACKEND)
-        what = [listed(list(dict.fromkeys(backends)), 8)]
-        if (smallest := min(row.batch for row in group)) > 1 and what[0]:
-            what[0] += f" from batch {smallest}"
+    for (status, reason, batch), group in grouped(firsts, lambda row: (row.status, row.reason, row.batch)).items():
+        backends = listed(list(dict.fromkeys(series(row) for row in group if row.backend != EVERY_BACKEND)), 8)
+        what = [f"{backends} from batch {batch}" if backends and batch > 1 else backends]
         if name_policies:
             what.append(listed(list(dict.fromkeys(row.policy for row in group))))
         subject = " for ".join(filter(None, what))
