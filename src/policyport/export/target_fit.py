@@ -26,13 +26,13 @@ _MOVING_DATA = (*RESHAPES, "Concat", "Expand", "Gather", "Identity", "Slice", "S
 
 
 def check_ports(spec: StepSpec, name: str) -> None:
-    """A port is float64 only where rounding it moves the action, so it is never narrowed unasked."""
+    """A port is float64 only where rounding it moves the action, so it is never narrowed."""
     for port in spec.inputs:
         if port.dtype == "float64" and not TARGETS[name].has_float64:
+            others = ", ".join(other for other, target in TARGETS.items() if target.has_float64)
             raise ExportError(
-                f"The target {name} has no float64, and the port {port.name!r} is float64: rounding it to float32 "
-                "would change this policy's actions. Choose another target, or accept that by importing the policy "
-                "with a float32 observation space."
+                f"The target {name} has no float64, and the port {port.name!r} is float64 because rounding it can "
+                f"change the action. Drop the target, choose one of {others}, or train on float32 observations."
             )
 
 
