@@ -23,7 +23,7 @@ from racing import markdown_table, race
 import policyport
 from policyport.bench.inputs import act_arguments, varied_inputs
 from policyport.bench.machine import this_machine
-from policyport.native.executable import place_constants
+from policyport.native.placement import place_constants
 from policyport.native.target import host_target
 
 OURS = "Native"
@@ -146,7 +146,7 @@ def batch_table(entries, asked):
     return markdown_table(["Policy", "Group", *names, "Gain", *more], rows)
 
 
-def page(entries, batches):
+def page(entries, batches, left_out):
     machine = this_machine()
     versions = machine.versions | {name: version(name) for name in ("openvino", "emx-onnx-cgen")}
     parts = [
@@ -156,6 +156,8 @@ def page(entries, batches):
         'explains the columns. "Gain" is over the fastest runtime, and an empty cell was not raced.',
         summary_table(entries, batches),
     ]
+    if left_out:
+        parts.append(f"Left out, as policyport cannot import or compile them: {', '.join(left_out)}.")
     for batch in batches:
         parts += [f"## Batch {batch}", batch_table(entries, batch)]
     return "\n\n".join(parts) + "\n"
@@ -173,17 +175,21 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     options.work.mkdir(parents=True, exist_ok=True)
-    read_us, entries = reading_timer(options.work), []
+    read_us, entries, left_out = reading_timer(options.work), [], []
     for group, members in makers(options.policies).items():
         for name, make in members.items():
             if re.search(options.only, f"{group} {name}"):
-                entries.append(race_policy(group, name, make, options, read_us))
+                try:
+                    entries.append(race_policy(group, name, make, options, read_us))
+                except policyport.InputError as error:
+                    print(f"{name} is left out: {error}", file=sys.stderr)
+                    left_out.append(name)
     if options.prepare:
         return
     if options.output:
         options.output.parent.mkdir(parents=True, exist_ok=True)
-        options.output.write_text(page(entries, options.batches), "utf-8")
-    print(summary_table(entries, options.batches) if options.output else page(entries, options.batches))
+        options.output.write_text(page(entries, options.batches, left_out), "utf-8")
+    print(summary_table(entries, options.batches) if options.output else page(entries, options.batches, left_out))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from policyport.models.step.policy import Policy
 
 # What a trained policy's own files do not record, by the name of its folder.
 OPTIONS = {
+    "rlgames-cartpole": {"activation": "relu"},
     "rslrl-anymal-c-mlp": {"activation": "elu"},
     "rslrl-g1-lstm": {"activation": "elu"},
 }

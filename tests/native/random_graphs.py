@@ -57,7 +57,7 @@ class RandomGraph(Graph):
         x = self.Div(self.Cast(x, to=TensorProto.FLOAT), 255.0)
         x = self.Transpose(x, perm=[0, 3, 1, 2]) if last else x
         for _ in range(self._between(1, 2)):
-            filters, stride, pad = self._pick(self._between(1, 40), 32), self._between(1, 2), self._between(0, 1)
+            filters, stride, pad = self._pick(self._between(1, 40), 32, 67), self._between(1, 2), self._between(0, 1)
             taps = min(self._between(1, 4), *sizes.tolist())
             weights = self.weights(filters, channels, taps, taps, scale=(channels * taps**2) ** -0.5)
             x = self._activated(self.Conv(x, weights, self.weights(filters), strides=[stride] * 2, pads=[pad] * 4))

@@ -147,6 +147,16 @@ def convolutions(g):
 
 
 @case()
+def convolutions_that_share_products_or_skip_zeros(g):
+    x, wide = g.input("x", 16, 15, 6), g.Relu(g.input("wide", 5, 7, 33))
+    shapes = [(3, 1, 0), (3, 1, 1), (4, 2, 0), (4, 2, 1), (6, 2, 1)]
+    return [
+        *(g.Conv(x, g.weights(35, 16, n, 3), g.weights(35), strides=[s, 1], pads=[p, 1, p, 0]) for n, s, p in shapes),
+        g.Conv(g.Relu(g.Sub(g.Transpose(wide, perm=[0, 3, 1, 2]), 1.5)), g.weights(70, 33, 3, 3), pads=[1] * 4),
+    ]
+
+
+@case()
 def pooling(g):
     x, both = g.input("x", 5, 9, 8), "AveragePool MaxPool"
     return [

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import cache, partial
 from os import getpid
 
@@ -20,10 +18,10 @@ from policyport.native import cache as disk
 from policyport.native import cpython
 from policyport.native.cpython import Call
 from policyport.native.image import ACT_SYMBOL, STEP_SYMBOL, Image, Summary
+from policyport.native.placement import CROWDED, aligned, fastest_place, place_constants
 from policyport.native.signature import step_ports
 from policyport.native.target import Target
 
-CACHE_LINE, HUGE_PAGE = 64, 2 << 20
 # Waking a thread takes some tens of microseconds, so each must get about this many multiply-adds.
 THREAD_SHARE = 6_000_000
 _STEP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
@@ -40,27 +38,6 @@ def compile_and_cache(key: str, model: bytes, spec: StepSpec, target: Target) ->
     image = compile_step(model, spec, target)
     disk.write(key, [image.summary.model_dump_json().encode(), image.code, image.constants])
     return image
-
-
-def aligned(size: int) -> Array:
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size]
-
-
-def place_constants(constants: bytes) -> Array:
-    """Large weights go on huge pages, whose lines spread evenly over the cache's sets."""
-    if len(constants) < HUGE_PAGE // 16 or sys.platform != "linux":
-        block = aligned(len(constants))
-    else:
-        size = (len(constants) // HUGE_PAGE + 2) * HUGE_PAGE
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        with suppress(OSError):  # The kernel may have been built without them.
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        block = np.frombuffer(pages, np.uint8)
-        block = block[-block.ctypes.data % HUGE_PAGE :][: len(constants)]
-    block[:] = np.frombuffer(constants, np.uint8)
-    return block
 
 
 @cache
@@ -86,6 +63,9 @@ class Executable:
             ) from error
         self.step = _STEP(self._library[STEP_SYMBOL])
         self.act_address: int = self._library[ACT_SYMBOL]
+        if self.summary.weight_bytes in CROWDED:
+            trial = self.prepare([port.zeros(1) for port in step_ports(self.summary.spec)])
+            self.constants = fastest_place(image.constants, partial(trial.run_rows, 0))
 
     def prepare(self, arrays: Sequence[Array], threads: int = 1) -> PreparedStep:
         """A step over these arrays, one for each of `step_ports`, which it then reads and writes in place."""
@@ -103,35 +83,35 @@ class Executable:
 
 
 class PreparedStep:
-    """Owns everything whose address the machine code is given."""
+    """Owns everything whose address the machine code is given. Each thread takes the rows from one of `starts`."""
 
     def __init__(self, executable: Executable, arrays: Sequence[Array], starts: range, threads: int) -> None:
-        self._owners, self._pool_size, self.threads = (executable, arrays), threads - 1, len(starts)
         self._arenas = [aligned(executable.summary.arena_bytes) for _ in starts]
-        rows, constants = len(arrays[0]), executable.constants.ctypes.data
+        self._owners = executable, executable.constants, arrays
+        self._step, self._pool_size, self.threads = executable.step, threads - 1, len(starts)
+        rows, self._constants = len(arrays[0]), executable.constants.ctypes.data
         self.multiply_adds = rows * executable.summary.multiply_adds
+        arenas = [arena.ctypes.data for arena in self._arenas]
         # The words of `Call`.
-        self.call = np.array(
-            [rows, True, constants, self._arenas[0].ctypes.data, *(array.ctypes.data for array in arrays)], np.uint64
-        )
-        ports = self.call[Call.PORTS :].ctypes.data
-        self._parts: list[Callable[[], None]] = [
-            partial(executable.step, ports, start, min(starts.step, rows - start), constants, arena.ctypes.data)
-            for start, arena in zip(starts, self._arenas, strict=True)
+        self.call = np.array([rows, True, self._constants, arenas[0], *(x.ctypes.data for x in arrays)], np.uint64)
+        self._ports = self.call[Call.PORTS :].ctypes.data
+        self._parts = [
+            (start, min(starts.step, rows - start), arena) for start, arena in zip(starts, arenas, strict=True)
         ]
 
     def run(self) -> None:
         """Releases the GIL while it computes."""
-        if len(self._parts) == 1:
-            self._parts[0]()
+        if self.threads == 1:
+            self.run_rows(0, self._constants)
             return
         workers = _workers(self._pool_size, getpid())
-        others = [workers.submit(self._run_part, n) for n in range(1, len(self._parts))]
+        # A worker holds this object, and so the buffers, even if the caller is interrupted.
+        others = [workers.submit(self.run_rows, part, self._constants) for part in range(1, self.threads)]
         try:
-            self._parts[0]()
+            self.run_rows(0, self._constants)
         finally:
             wait(others)
 
-    def _run_part(self, n: int) -> None:
-        """A method, so that a worker keeps the buffers alive even if the caller was interrupted."""
-        self._parts[n]()
+    def run_rows(self, part: int, constants: int) -> None:
+        first, rows, arena = self._parts[part]
+        self._step(self._ports, first, rows, constants, arena)

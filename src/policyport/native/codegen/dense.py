@@ -6,60 +6,81 @@ A row of a tile is a row of the batch, or a position of a convolution.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from policyport.native.codegen.builder import I64, Index, Value, splat
-from policyport.native.codegen.memory import CACHE_LINE, Frame
+from policyport.native.codegen.memory import Frame
 from policyport.native.codegen.primitives import evaluate
-from policyport.native.codegen.sparse import NonZeros, list_non_zeros
+from policyport.native.codegen.sparse import NonZeros
 from policyport.native.codegen.tiling import BUSY_SUMS, Operand, Panels, plan
 from policyport.native.expressions import FLOAT32, Array, Constant, DType, Expr, View
+from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Dense
 
 Sums = Sequence[Value]
+Items = Sequence[tuple[Index, Index]]  # the batch row and the position of each row of a tile
 PREFETCH_BYTES = 4096
 
 
 def emit_dense(frame: Frame, kernel: Dense) -> None:
     operands, groups = plan(kernel, frame.unit, frame.is_single)
-    non_zeros = [
-        list_non_zeros(frame, frame.address(x.source.buffer, 0, int(x.source.index[0, 0])), x.length)
-        if x.sparse
-        else None
-        for x in operands
-    ]
+    tiles = _Tiles(frame, len(kernel.target.index), groups[0].rows)
+    non_zeros = [tiles.list_non_zeros(operand) if operand.sparse else None for operand in operands]
     for panels in groups:
-        _Tiles(frame, kernel, operands, non_zeros, panels).emit()
+        _Product(frame, kernel, operands, non_zeros, panels).emit(tiles)
 
 
 @dataclass(frozen=True)
 class _Tiles:
+    """Every position of every batch row, taken `rows` at a time."""
+
+    frame: Frame
+    positions: int
+    rows: int
+
+    def each(self, body: Callable[[Index, Items], None]) -> None:
+        builder = self.frame.builder
+        items = builder.times(self.frame.rows, self.positions)
+
+        def one_tile(tile: Index) -> None:
+            # A tile that hangs over the end repeats the last row, and so stays in bounds.
+            start, last = builder.times(tile, self.rows), builder.plus(items, -1)
+            chosen = [builder.least(builder.plus(start, n), last) for n in range(self.rows)]
+            body(tile, [builder.divide(item, self.positions) for item in chosen])
+
+        builder.loop(builder.divide(builder.plus(items, self.rows - 1), self.rows)[0], one_tile)
+
+    def list_non_zeros(self, operand: Operand) -> NonZeros:
+        found = NonZeros(self.frame, operand, math.ceil(self.frame.capacity * self.positions / self.rows))
+        self.each(lambda tile, items: found.find(tile, _row_starts(self.frame, operand.source, items)))
+        return found
+
+
+def _row_starts(frame: Frame, view: View, items: Items) -> list[Value]:
+    return [frame.address(view.buffer, row, frame.look_up(view.index[:, 0], position)) for row, position in items]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """The part of a kernel that one group of panels computes."""
+
     frame: Frame
     kernel: Dense
     operands: list[Operand]
     non_zeros: list[NonZeros | None]
     panels: Panels
 
-    def emit(self) -> None:
-        frame, builder, rows, count = self.frame, self.frame.builder, self.panels.rows, self.panels.count
-        positions = len(self.kernel.target.index)
-        items = builder.times(frame.rows, positions)
-        tiles, _ = builder.divide(builder.plus(items, rows - 1), rows)
-
-        def one_tile(panel: Index, tile: Index) -> None:
-            # A tile that hangs over the end repeats the last row, and so stays in bounds.
-            start, last = builder.times(tile, rows), builder.plus(items, -1)
-            chosen = [builder.least(builder.plus(start, n), last) for n in range(rows)]
-            self._tile(panel, [builder.divide(item, positions) for item in chosen])
+    def emit(self, tiles: _Tiles) -> None:
+        builder, count = self.frame.builder, self.panels.count
 
         def one_panel(panel: Index) -> None:
             if count > 1:
-                panel = builder.select(frame.backwards, builder.sub(I64(count - 1), panel), panel)
-            builder.loop(tiles, partial(one_tile, panel))
+                panel = builder.select(self.frame.backwards, builder.sub(I64(count - 1), panel), panel)
+            tiles.each(partial(self._tile, panel))
 
         builder.loop(count, one_panel)
 
@@ -75,39 +96,38 @@ class _Tiles:
         places = (builder.offset(start, n, lanes * dtype.itemsize) for n in range(self.panels.vectors))
         return [builder.read(place, dtype, lanes) for place in places]
 
-    def _row_starts(self, view: View, items: list[tuple[Index, Index]]) -> list[Value]:
-        frame = self.frame
-        return [frame.address(view.buffer, row, frame.look_up(view.index[:, 0], position)) for row, position in items]
-
-    def _tile(self, panel: Index, items: list[tuple[Index, Index]]) -> None:
+    def _tile(self, panel: Index, tile: Index, items: Items) -> None:
         panels = self.panels
         bias = panels.pack(np.pad(self.kernel.bias[None], [(0, panels.spread - 1), (0, 0)]))
         sums: Sums = self._vectors(self._stored(bias, panel)) * panels.rows
         for operand, found in zip(self.operands, self.non_zeros, strict=True):
-            weights, sources = (
-                self._stored(panels.pack(operand.weights), panel),
-                self._row_starts(operand.source, items),
-            )
-            add = partial(self._add_sparse, found) if found else partial(self._add_dense, operand)
-            sums = add(weights, sources, sums)
-        self._finish(panel, self._row_starts(self.kernel.target, items), [self._gathered(total) for total in sums])
+            add = partial(self._add_sparse, found, tile) if found else self._add_dense
+            weights = self._stored(panels.pack(operand.weights), panel)
+            sums = add(operand, weights, _row_starts(self.frame, operand.source, items), sums)
+        targets = _row_starts(self.frame, self.kernel.target, items)
+        self._finish(panel, targets, [self._gathered(total) for total in sums])
 
-    def _multiply_add(self, weights: Value, sources: Sums, tap: Index, stride: int, sums: Sums) -> Sums:
+    def _multiply_add(self, weights: Value, tap: Index, sources: Sums, element: Index, sums: Sums) -> Sums:
         builder, lanes, spread = self.frame.builder, self.panels.lanes, self.panels.spread
         row = self._vectors(builder.offset(weights, tap, self._row_bytes))
         updated: list[Value] = []
         for source in sources:
-            x = builder.read(builder.offset(source, tap, 4 * stride * spread), FLOAT32, spread)
+            x = builder.read(builder.offset(source, element, 4), FLOAT32, spread)
             x = builder.lanes(x, [lane % spread for lane in range(lanes)])
             for weight in row:
                 updated.append(builder.intrinsic("fmuladd", x, weight, sums[len(updated)]))
         return updated
 
-    def _add_sparse(self, found: NonZeros, weights: Value, sources: Sums, sums: Sums) -> Sums:
-        def one_tap(n: Index, *so_far: Value) -> Sums:
-            return self._multiply_add(weights, sources, found.position(n), 1, so_far)
+    def _add_sparse(
+        self, found: NonZeros, tile: Index, operand: Operand, weights: Value, sources: Sums, sums: Sums
+    ) -> Sums:
+        count, taps = found.of(tile)
 
-        return self.frame.builder.loop(found.count, one_tap, *sums)
+        def one_tap(n: Index, *so_far: Value) -> Sums:
+            tap = found.tap(taps, n)
+            return self._multiply_add(weights, tap, sources, self.frame.look_up(operand.elements, tap), so_far)
+
+        return self.frame.builder.loop(count, one_tap, *sums)
 
     def _add_dense(self, operand: Operand, weights: Value, sources: Sums, sums: Sums) -> Sums:
         """A small tile takes several taps at a time, each into its own copy of the sums."""
@@ -125,7 +145,8 @@ class _Tiles:
                     tap = builder.plus(builder.times(group, copies), n)
                     self._prefetch(run_weights, tap)
                     copy = parts[n * size : (n + 1) * size]
-                    updated += self._multiply_add(run_weights, starts, tap, operand.stride, copy)
+                    element = builder.times(tap, operand.stride * self.panels.spread)
+                    updated += self._multiply_add(run_weights, tap, starts, element, copy)
                 return [*updated, *parts[len(updated) :]]
 
             groups, rest = divmod(length, copies)

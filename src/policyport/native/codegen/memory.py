@@ -9,10 +9,9 @@ import numpy as np
 
 from policyport.native.codegen.builder import I32, I64, Builder, Index, Value
 from policyport.native.expressions import Array, Buffer
+from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Program
 from policyport.native.target import VectorUnit
-
-CACHE_LINE = 64
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -71,6 +70,7 @@ class Frame:
     builder: Builder
     unit: VectorUnit
     rows: Index  # the Python int 1 in the function for a single row
+    capacity: int  # the most that `rows` can be
     pool: ConstantPool
     constants: Value
     arena: Value
@@ -81,7 +81,7 @@ class Frame:
 
     @property
     def is_single(self) -> bool:
-        return isinstance(self.rows, int)
+        return self.capacity == 1
 
     def address(self, buffer: Buffer, row: Index, element: Index) -> Value:
         first, stride = self.places[buffer]

@@ -26,7 +26,6 @@ from policyport.native.codegen.builder import (
 from policyport.native.codegen.dense import emit_dense
 from policyport.native.codegen.loops import emit_map, emit_reduce
 from policyport.native.codegen.memory import (
-    CACHE_LINE,
     ConstantPool,
     Frame,
     plan_arena,
@@ -34,6 +33,7 @@ from policyport.native.codegen.memory import (
     scratch_stride,
 )
 from policyport.native.image import STEP_SYMBOL
+from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Dense, Map, Program
 from policyport.native.target import Target, VectorUnit
 
@@ -99,7 +99,7 @@ def _emit_rows(module: Any, program: Program, unit: VectorUnit, pool: ConstantPo
         places[port] = builder.offset(start, first, row_bytes(port)), row_bytes(port)
     rows = 1 if capacity == 1 else rows
     streams, backwards = program.weight_bytes > STREAMING_BYTES, _take_turn(builder, arena)
-    frame = Frame(builder, unit, rows, pool, constants, arena, CACHE_LINE + size, places, streams, backwards)
+    frame = Frame(builder, unit, rows, capacity, pool, constants, arena, CACHE_LINE + size, places, streams, backwards)
     for kernel in program.kernels:
         if isinstance(kernel, Dense):
             emit_dense(frame, kernel)

@@ -17,22 +17,27 @@ from policyport.native.target import VectorUnit
 BUSY_SUMS = 8
 # Each row of a tile needs a general register for its address.
 MAX_TILE_ROWS = 10
-# With fewer weights, finding the zeros costs more than it saves.
-MIN_SPARSE_WEIGHTS = 8192
+# In a smaller layer, finding the zeros costs more than it saves.
+MIN_SPARSE_WEIGHTS, MIN_SPARSE_VECTORS, MIN_SPARSE_RUN = 8192, 3, 16
+MAX_SPARSE_TAPS = 1 << 16  # They are listed in 16 bits.
 # With fewer taps, adding up the lanes of a narrow layer costs more than filling them saves.
 MIN_NARROW_TAPS = 32
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A term with its taps in memory order: runs of `length` taps, `stride` apart, that start at `runs`."""
+    """A term with its taps in memory order: runs of `length` taps, `stride` apart."""
 
     source: View
     weights: Array
-    runs: Array
+    elements: Array  # where each tap lies, from the first
     length: int
     stride: int
     sparse: bool
+
+    @property
+    def runs(self) -> Array:
+        return self.elements[:: self.length]
 
 
 @dataclass(frozen=True)
@@ -70,27 +75,31 @@ def plan(kernel: Dense, unit: VectorUnit, single: bool) -> tuple[list[Operand], 
     """`single` says that the kernel gets one row of the batch at a time."""
     positions, columns = kernel.target.index.shape
     alone = single and positions == 1
-    operands = [_operand(term, alone and columns > 2 * unit.lanes) for term in kernel.terms]
     vectors = math.ceil(columns / unit.lanes)
+    # Neighbouring positions of an image share many zeros. The rows of a batch share too few.
+    may_skip = vectors >= MIN_SPARSE_VECTORS and (single or positions > 1)
+    operands = [_operand(term, may_skip) for term in kernel.terms]
     # Panels of nearly equal width, so that the last is not left with too few sums.
     vectors = math.ceil(vectors / math.ceil(vectors / (unit.row_vectors if alone else unit.tile_vectors)))
+    rows = 1 if alone else _tile_rows(unit, vectors, positions, single)
     whole, rest = divmod(columns, vectors * unit.lanes)
-    panels = []
-    for first, count, size in ((0, whole, vectors * unit.lanes), (columns - rest, 1, rest)):
-        if count and size:
-            rows = 1 if alone else _tile_rows(unit, math.ceil(size / unit.lanes), positions, single)
-            panels.append(Panels(first, count, size, rows, unit.lanes, _spread(operands, size, unit.lanes)))
-    return operands, panels
+    groups = (0, whole, vectors * unit.lanes), (columns - rest, 1, rest)
+    return operands, [
+        Panels(first, count, size, rows, unit.lanes, _spread(operands, size, unit.lanes))
+        for first, count, size in groups
+        if count and size
+    ]
 
 
 def _operand(term: Term, may_skip: bool) -> Operand:
     order = np.argsort(term.source.index[0], kind="stable")
     source = View(term.source.buffer, term.source.index[:, order])
-    taps = source.index[0] - source.index[0, 0]
-    length = run_length([taps], taps.size)
-    stride = stride_of(taps, length)
-    sparse = may_skip and term.sparse and term.weights.size >= MIN_SPARSE_WEIGHTS and (length, stride) == (taps.size, 1)
-    return Operand(source, term.weights[order], taps[::length], length, stride, sparse)
+    elements = source.index[0] - source.index[0, 0]
+    length = run_length([elements], elements.size)
+    stride = stride_of(elements, length)
+    listable = stride == 1 and length >= MIN_SPARSE_RUN and elements.size <= MAX_SPARSE_TAPS
+    sparse = term.sparse and listable and may_skip and term.weights.size >= MIN_SPARSE_WEIGHTS
+    return Operand(source, term.weights[order], elements, length, stride, sparse)
 
 
 def _tile_rows(unit: VectorUnit, vectors: int, positions: int, single: bool) -> int:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from policyport.native.expressions import Expr, cast
-from policyport.native.lowering import indexing, layers, layout, recurrent, reductions
+from policyport.native.lowering import convolution, indexing, layout, products, recurrent, reductions, windows
 from policyport.native.lowering.elementwise import FORMULAS, Formula
 from policyport.native.lowering.reductions import folding, reduction, square
 from policyport.native.lowering.tensor import Tensor
@@ -39,18 +39,18 @@ OPERATORS: dict[str, Operator] = {
     **{name: _elementwise(formula) for name, formula in FORMULAS.items()},
     "ArgMax": reductions.arg_extreme("argmax"),
     "ArgMin": reductions.arg_extreme("argmin"),
-    "AveragePool": layers.average_pool,
+    "AveragePool": windows.average_pool,
     "BatchNormalization": reductions.batch_normalization,
     "CastLike": lambda trace, x, model: trace.map(lambda value: cast(value, model.dtype), x),
     "Concat": layout.concat,
     "ConstantOfShape": layout.constant_of_shape,
-    "Conv": layers.conv,
+    "Conv": convolution.conv,
     "Expand": layout.expand,
     "Flatten": layout.flatten,
     "GRU": recurrent.gru,
     "Gather": indexing.gather,
     "GatherElements": indexing.gather_elements,
-    "Gemm": layers.gemm,
+    "Gemm": products.gemm,
     "GlobalAveragePool": _global_pool(reductions.mean),
     "GlobalMaxPool": _global_pool(folding("max")),
     "Identity": layout.identity,
@@ -58,8 +58,8 @@ OPERATORS: dict[str, Operator] = {
     "LSTM": recurrent.lstm,
     "LayerNormalization": reductions.layer_normalization,
     "LogSoftmax": partial(reductions.softmax, log=True),
-    "MatMul": layers.matmul,
-    "MaxPool": layers.max_pool,
+    "MatMul": products.matmul,
+    "MaxPool": windows.max_pool,
     "OneHot": indexing.one_hot,
     "Pad": layout.pad,
     "RNN": recurrent.rnn,
