@@ -1,13 +1,16 @@
-"""Each family on every CPU backend, against a plain ONNX export of the same network.
+"""Each family on every CPU backend, against plain ONNX exports of the same network.
 
-The plain file comes from `torch.onnx.export` with its defaults, and runs through `session.run` on one thread.
-It gets the easier job: only the layers that the action needs, with no argmax, clip or packing of memory. A
+A plain file comes from `torch.onnx.export` with its defaults, and runs through `session.run` on one thread. A
 recurrent family is exported with torch's own recurrent layers and with written-out gates, and the faster counts.
-Ours is the whole step through `agent.act`, with its input checks. Exits 1 if ours is slower on the onnx backend.
+"Plain" does the same job as ours, from observation to action. "Layers only" stops at the scores and is handed its
+frame stacks ready made. Ours runs through `agent.act`, with its input checks.
+
+Exits 1 if a family is slower on the onnx backend than its plain file.
 """
 
 import argparse
 import copy
+import logging
 import sys
 import tempfile
 import warnings
@@ -20,6 +23,7 @@ from racing import markdown_table, race
 from torch import nn
 
 import policyport
+from policyport.export.program import Positional
 from policyport.models.blocks.recurrent import Cell
 from policyport.models.build import example_policy
 from policyport.models.catalogue import FAMILIES
@@ -38,11 +42,11 @@ class TorchCell(nn.Module):
         if not isinstance(self.layer, nn.LSTM):
             h = self.layer(x[None], state[None])[1][0]
             return h, h
-        h, c = self.layer(x[None], state[None].chunk(2, 2))[1]
+        h, c = self.layer(x[None], tuple(part.contiguous()[None] for part in state.chunk(2, 1)))[1]
         return h[0], torch.cat([h[0], c[0]], 1)
 
 
-class Bare(nn.Module):
+class Layers(nn.Module):
     """A network's layers as a function of its views."""
 
     def __init__(self, network, names):
@@ -54,28 +58,29 @@ class Bare(nn.Module):
         return tuple(value for name, value in made.items() if name != "log_std")
 
 
-def variants(network):
-    yield network
-    cells = [name for name, module in network.named_modules() if isinstance(module, Cell)]
+def variants(step):
+    yield step
+    cells = [name for name, module in step.named_modules() if isinstance(module, Cell)]
     if cells:
-        network = copy.deepcopy(network)
+        step = copy.deepcopy(step)
         for name in cells:
-            network.set_submodule(name, TorchCell(network.get_submodule(name)))
-        yield network
+            step.set_submodule(name, TorchCell(step.get_submodule(name)))
+        yield step
 
 
-def plain_export(network, views, batch, path):
+def plain_export(module, rows, batch, path):
+    """`rows` holds each input as a batch of one."""
     import onnxruntime  # After policyport, which switches its telemetry off.
 
-    examples = tuple(torch.cat([view, view]) for view in views.values())
+    examples = tuple(torch.cat([row, row]) for row in rows)
     free_batch = (tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),)
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(Bare(network, list(views)).eval(), examples, path, dynamic_shapes=free_batch, verbose=False)
+        torch.onnx.export(module.eval(), examples, path, dynamic_shapes=free_batch, verbose=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    ports = zip(session.get_inputs(), views.values(), strict=True)
-    return partial(session.run, None, {port.name: view.numpy().repeat(batch, 0) for port, view in ports})
+    ports = zip(session.get_inputs(), rows, strict=True)
+    return partial(session.run, None, {port.name: row.numpy().repeat(batch, 0) for port, row in ports})
 
 
 def time_family(family, batch, backends, rounds, folder):
@@ -87,12 +92,17 @@ def time_family(family, batch, backends, rounds, folder):
     agents = {backend: policyport.load_agent(folder / "bundle", backend, threads=1) for backend in backends}
     contenders = {backend: partial(agent.act, obs, **reward) for backend, agent in agents.items()}
 
+    first = {"obs": torch.from_numpy(obs[:1])}
+    ports = {port.name: torch.from_numpy(port.zeros(1)) for port in policy.input_ports()} | first
     views = Trajectory(policy.network.views(), obs[0]).inputs()
-    views = views if "prev_n_obs" in views else views | {"obs": torch.from_numpy(obs[:1])}
-    for index, network in enumerate(variants(policy.network)):
-        contenders[f"plain {index}"] = plain_export(network, views, batch, folder / f"plain{index}.onnx")
+    views = views if "prev_n_obs" in views else views | first
+    for index, step in enumerate(variants(policy.step)):
+        peers = {"plain": (Positional(step, list(ports), policy.output_names()), ports)}
+        peers["layers"] = Layers(step.network, list(views)), views
+        for peer, (module, inputs) in peers.items():
+            contenders[f"{peer} {index}"] = plain_export(module, inputs.values(), batch, folder / f"{peer}{index}.onnx")
     times = race(contenders, [()], rounds)
-    return min(time for name, time in times.items() if name not in backends), [times[name] for name in backends]
+    return {kind: min(x for name, x in times.items() if name.split()[0] == kind) for kind in (*backends, *peers)}
 
 
 def main():
@@ -104,14 +114,15 @@ def main():
     arguments = parser.parse_args()
     backends, rows, slower = BACKENDS[:1] if arguments.onnx_only else BACKENDS, [], []
     torch.set_num_threads(1)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It logs on every export that torchvision is absent.
     for family in arguments.families:
         with tempfile.TemporaryDirectory() as folder:
-            plain, ours = time_family(family, arguments.batch, backends, arguments.rounds, Path(folder))
-        rows.append([f"`{family}`", f"{plain:.1f}", f"{plain / ours[0]:.2f}", *(f"{time:.1f}" for time in ours)])
-        slower += [family] * (ours[0] > plain)
+            times = time_family(family, arguments.batch, backends, arguments.rounds, Path(folder))
+        rows.append([f"`{family}`", *(f"{x:.1f}" for x in times.values()), f"{times['plain'] / times['onnx']:.2f}"])
+        slower += [family] * (times["onnx"] > times["plain"])
         print(*rows[-1], file=sys.stderr)
     print(f"Microseconds per call at batch {arguments.batch}, one thread.\n")
-    print(markdown_table(["Family", "Plain ONNX", "Plain / onnx", *backends], rows))
+    print(markdown_table(["Family", *backends, "Plain", "Layers only", "Plain / onnx"], rows))
     if slower:
         sys.exit(f"Slower than a plain export: {', '.join(slower)}")
 

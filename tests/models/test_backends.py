@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import policyport
 from policyport.contract.actions import StepOptions
@@ -9,7 +10,7 @@ from policyport.models.build import example_policy
 from policyport.models.catalogue import FAMILIES
 from policyport.runtime.backends import BACKENDS, load_runner
 from policyport.runtime.runner import Placement
-from tests.models.cases import CASES, eager, roll, scrambled
+from tests.models.cases import CASES, VECTOR, Case, eager, roll, scrambled
 
 CPU_BACKENDS = [name for name, backend in BACKENDS.items() if "cpu" in backend.modules]
 
@@ -39,6 +40,22 @@ def exported(request, tmp_path_factory):
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_tracks_eager_over_episodes(exported, backend):
     assert_tracks(*exported, backend)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_hybrid_action_comes_shaped_as_its_space(nested, tmp_path):
+    boxes = [spaces.Box(0, 5, (2, 2)), spaces.Box(-1, 1, ())]
+    space = spaces.Tuple([spaces.Discrete(2), *([spaces.Tuple(boxes)] if nested else boxes)])
+    policy = Case("pdqn", VECTOR, space, {}).build()
+    policyport.export_policy(policy, tmp_path / "bundle")
+    obs = np.random.default_rng(0).standard_normal((3, 5), np.float32)
+    expected = eager(policy)({"obs": obs})["action_params"]
+    for backend in ("onnx", "native"):
+        agent = policyport.load_agent(tmp_path / "bundle", backend)
+        singles, (_, *params) = [agent.act(row) for row in obs], agent.act(obs)
+        assert all(space.contains(action) for action in singles)
+        np.testing.assert_allclose([spaces.flatten(space, action)[2:] for action in singles], expected, atol=1e-5)
+        np.testing.assert_allclose((params[0] if nested else params)[0], expected[:, :4].reshape(3, 2, 2), atol=1e-5)
 
 
 def test_the_cases_cover_the_catalogue():

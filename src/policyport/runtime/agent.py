@@ -156,6 +156,8 @@ class Agent:
         self._plain_shape = self._obs.shape
         action = self._as_called(binding.outputs[self.spec.outputs[0].name])
         self._copy_action: Callable[[], Any] = self._hybrid_action if self._hybrid else action.copy
+        if self._hybrid:
+            self._bind_hybrid(action, self._as_called(binding.outputs["action_params"]))
         if self._shortcut:
             self._shortcut.follow(binding, bool(leading), action)
 
@@ -163,15 +165,18 @@ class Agent:
         """A view without the batch axis, if the caller passed a single observation."""
         return array if self._leading else array[0, ...]
 
-    def _hybrid_action(self) -> tuple[Any, ...]:
-        space, outputs = self.spec.action_space, self.outputs
+    def _bind_hybrid(self, choice: Array, params: Array) -> None:
+        """Views of the choice and of each choice's parameters, so that a step only copies them."""
+        space, start = self.spec.action_space, 0
         assert isinstance(space, spaces.Tuple)
-        params, parts, start = outputs["action_params"], [], 0
+        self._hybrid_parts, self._nests_params = [choice], isinstance(space.spaces[1], spaces.Tuple)
         for box in spaces.hybrid_parts(space)[1]:
-            parts.append(params[..., start : start + box.size].reshape(*params.shape[:-1], *box.shape))
+            self._hybrid_parts.append(params[..., start : start + box.size].reshape((*params.shape[:-1], *box.shape)))
             start += box.size
-        nested = isinstance(space.spaces[1], spaces.Tuple)
-        return (outputs["action"], tuple(parts)) if nested else (outputs["action"], *parts)
+
+    def _hybrid_action(self) -> tuple[Any, ...]:
+        parts = tuple(map(np.ndarray.copy, self._hybrid_parts))
+        return (parts[0], parts[1:]) if self._nests_params else parts
 
     def _raise_non_finite(self) -> NoReturn:
         assert self._binding is not None

@@ -81,11 +81,22 @@ class Recurrent(nn.Module):
     def unroll(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """x [T, B, I] -> the output at each step [T, B, H], and the last state. No state means zeros."""
         current = x.new_zeros(x.size(1), self.state_size) if state is None else state
+        if self.kind == "lstm" and not x.is_cuda:
+            return self._fused_lstm(x, current)
         outputs: list[Tensor] = []
         for step in x.unbind(0):
             output, current = self.forward(step, current)
             outputs.append(output)
         return torch.stack(outputs), current
+
+    def _fused_lstm(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """nn.LSTM's kernel trains several times faster than single steps. cuDNN's wants one block of weights."""
+        weights: list[Tensor] = []
+        for cell in self.cells:
+            weights += [cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh]
+        start = [part.contiguous() for part in self.unpack(state).values()]
+        y, h, c = torch.lstm(x, start, weights, True, self.layers, self.dropout, self.training, False, False)
+        return y, torch.cat([h, c], 2).transpose(0, 1).flatten(1)
 
     def pack(self, h: Tensor | None, c: Tensor | None) -> Tensor | None:
         """The state row for torch's h and c, each [layers, B, H] or, for one layer, [B, H]."""

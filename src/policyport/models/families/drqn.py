@@ -66,7 +66,7 @@ class Drqn(WithTargets):
 
     def init_hidden_item(self, state: dict[str, Tensor], index: int) -> dict[str, Tensor]:
         """A copy of `h` and any `c`, with one batch row zeroed."""
-        cleared = {name: state[name].clone() for name in ("h", "c") if name in state}
+        cleared: dict[str, Tensor] = {name: state[name].clone() for name in ("h", "c") if name in state}
         for part in cleared.values():
             part[:, index] = 0
         return cleared

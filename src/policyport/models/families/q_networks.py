@@ -56,9 +56,24 @@ class QuantileHead(QHead):
 
     def scores(self, features: Tensor) -> Tensor:
         # The mean of linear outputs is linear. Exporting averages the weights once, for a layer N times smaller.
-        weight, bias = self.model.output.weight, self.model.output.bias
-        weight, bias = weight.unflatten(0, self.shape[1:]).mean(1), bias.reshape(self.shape[1:]).mean(1)
+        weight = self.model.output.weight.unflatten(0, self.shape[1:]).mean(1)
+        bias = self.model.output.bias.reshape(self.shape[1:]).mean(1)
         return functional.linear(self.model.hidden(features), weight, bias)
+
+
+class AtomHead(QHead):
+    """Bellemare et al., 2017: `z` [B, A, N] holds the probabilities of the returns in `supports`."""
+
+    def __init__(self, inputs: int, options: xuance.C51) -> None:
+        super().__init__(inputs, options, options.atom_num)
+        self.supports = nn.Buffer(torch.linspace(options.v_min, options.v_max, options.atom_num))
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        z = self.model(features).reshape(self.shape).softmax(2)
+        return {"q": z @ self.supports, "z": z}
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.forward(features)["q"]
 
 
 class QNetwork(WithTargets):
@@ -68,7 +83,8 @@ class QNetwork(WithTargets):
         super().__init__()
         self.representation = Representation(options)
         self.head: Any = make_head(self.representation.width)
-        for stack in self.head.children():
+        stacks: list[Stack] = [part for part in self.head.children() if isinstance(part, Stack)]
+        for stack in stacks:
             # Upstream leaves these two families' output layers as torch made them.
             initialize(stack.hidden if isinstance(self.head, DuelingHead | QuantileHead) else stack, options)
         self.target_representation, self.target_head = frozen_copy(self.representation), frozen_copy(self.head)
@@ -78,30 +94,24 @@ class QNetwork(WithTargets):
 
     def forward(self, obs: Tensor) -> dict[str, Tensor]:
         features = self.representation(obs)
-        return self._outputs(features, self.head(features))
+        return _with_action(features, self.head(features))
 
     def target(self, obs: Tensor) -> dict[str, Tensor]:
         features = self.target_representation(obs)
-        return self._outputs(features, self.target_head(features))
+        return _with_action(features, self.target_head(features))
 
     def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
         features = self.representation(inputs["obs"])
-        made = {"scores": self._scores(features)}
+        made = {"scores": self.head.scores(features)}
         if extras:
-            made.update(self._values(self.head(features)))
+            made.update(self.head(features))
             made["features"], made["value"] = features, made["q"].amax(1)
         return made
 
-    def _scores(self, features: Tensor) -> Tensor:
-        return self.head.scores(features)
 
-    def _values(self, from_head: dict[str, Tensor]) -> dict[str, Tensor]:
-        return from_head
-
-    def _outputs(self, features: Tensor, from_head: dict[str, Tensor]) -> dict[str, Tensor]:
-        made = self._values(from_head)
-        made["features"], made["action"] = features, made["q"].argmax(1)
-        return made
+def _with_action(features: Tensor, from_head: dict[str, Tensor]) -> dict[str, Tensor]:
+    from_head["features"], from_head["action"] = features, from_head["q"].argmax(1)
+    return from_head
 
 
 class Dqn(QNetwork):
@@ -120,22 +130,14 @@ class QrDqn(QNetwork):
 
 
 class C51(QNetwork):
-    """Bellemare et al., 2017: `z` [B, A, N] holds the probabilities of the returns in `supports`."""
-
     def __init__(self, options: xuance.C51) -> None:
-        super().__init__(options, lambda inputs: QHead(inputs, options, options.atom_num), "Z")
-        self.supports = nn.Buffer(torch.linspace(options.v_min, options.v_max, options.atom_num))
+        super().__init__(options, lambda inputs: AtomHead(inputs, options), "Z")
+        self.key_map |= {"head.supports": "supports", "target_head.supports": "supports"}
         self.optional_keys = ("supports",)
 
     def deltaz(self) -> float:
-        return float(self.supports[-1] - self.supports[0]) / (len(self.supports) - 1)
-
-    def _scores(self, features: Tensor) -> Tensor:
-        return self._values(self.head(features))["q"]
-
-    def _values(self, from_head: dict[str, Tensor]) -> dict[str, Tensor]:
-        z = from_head["q"].reshape(self.head.shape).softmax(2)
-        return {"q": z @ self.supports, "z": z}
+        supports = self.head.supports
+        return float(supports[-1] - supports[0]) / (len(supports) - 1)
 
 
 def _never_scripted(method: Method) -> Method:
@@ -168,4 +170,4 @@ class NoisyDqn(Dqn):
         if noise is None:
             noise = {name: self.noise_scale * torch.randn_like(x) for name, x in weights.items() if self.noise_scale}
         perturbed = {name: weights[name] + shift for name, shift in noise.items()}
-        return self._outputs(features, torch.func.functional_call(head, perturbed, features))
+        return _with_action(features, torch.func.functional_call(head, perturbed, features))

@@ -30,7 +30,7 @@ class Mlp(nn.Module):
             self.drop_first_activation()
 
     def drop_first_activation(self) -> None:
-        self.model, self.key_map = nn.Sequential(self.model[0], *self.model[2:]), {}
+        self.model, self.key_map = nn.Sequential(self.model[0], *list(self.model)[2:]), {}
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)

@@ -1,7 +1,7 @@
 """vel's actor-critics: input block -> backbone -> action and value heads."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -22,7 +22,7 @@ from policyport.models.step.views import recurrent_views
 
 _NATURE = (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))
 _NATURE_SMALL = (Convolution(8, 8, 4), Convolution(16, 4, 2))
-_NORMS = {
+_NORMS: dict[str, Callable[[int], nn.Module]] = {
     "layer": nn.LayerNorm,
     "layer-noscale": partial(nn.LayerNorm, elementwise_affine=False),
     "batch1d": nn.BatchNorm1d,

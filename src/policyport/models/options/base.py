@@ -54,7 +54,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Activation = Annotated[
     Literal["tanh", "relu", "elu", "leaky_relu", "sigmoid"] | None,
-    spelled("tanh", "relu", "elu", "leaky_relu", "sigmoid", identity=None),
+    spelled("tanh", "relu", "elu", "leaky_relu", "sigmoid", identity=None, linear=None),
 ]
 
 
