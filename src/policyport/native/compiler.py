@@ -42,7 +42,7 @@ def build_program(data: bytes, inputs: Sequence[Port], outputs: Sequence[Port]) 
         raise _mismatch(f"its ports are {', '.join(tensors)}", ", ".join(names))
     for port in (*inputs, *outputs):
         found = tensors[port.name]
-        if (found.dtype, found.shape[1:]) != (port.dtype, port.shape):
+        if (found.dtype.name, found.shape[1:]) != (port.dtype, port.shape):
             raise _mismatch(f"{port.name} has rows of {found.dtype}{list(found.shape[1:])}", str(port))
     ordered = {port.name: program.inputs[port.name] for port in inputs}
     return optimise(Program(ordered, program.outputs, program.kernels))

@@ -63,7 +63,7 @@ class Call(IntEnum):
 
 def symbols() -> dict[str, int]:
     """The address of everything outside that generated code refers to."""
-    objects = {"None": None, "ndarray": np.ndarray, "dict": dict, "int": int, "float": float}
+    objects: dict[str, object] = {"None": None, "ndarray": np.ndarray, "dict": dict, "int": int, "float": float}
     objects |= {name: np.dtype(name).type for name in DTYPES}
     objects |= {name: sys.intern(name) for name in PARAMETERS}
     open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)

@@ -71,7 +71,7 @@ class Executable:
         """A step over these arrays, one for each of `step_ports`, which it then reads and writes in place."""
         rows, ports = len(arrays[0]), step_ports(self.summary.spec)
         for port, array in zip(ports, arrays, strict=True):
-            if (array.dtype, array.shape) != (port.dtype, (rows, *port.shape)) or not array.flags.c_contiguous:
+            if array.dtype != port.dtype or array.shape != (rows, *port.shape) or not array.flags.c_contiguous:
                 raise InputError(
                     f"{port.name} is {array.dtype}{list(array.shape)}, and the step takes {port} with B = {rows}."
                 )

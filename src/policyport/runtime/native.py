@@ -73,10 +73,10 @@ class _GeneratedAct(Shortcut):
             Slot.RAISE_NON_FINITE: hooks.raise_non_finite,
             Slot.DRAW_NOISE: hooks.draw_noise,
             Slot.COPY_ACTION: hooks.hybrid_action,
-            Slot.HOLDS_MEMORY: np.frombuffer(hooks.holds_memory, np.bool_),
+            Slot.HOLDS_MEMORY: np.frombuffer(memoryview(hooks.holds_memory), np.bool_),
             Slot.KEEP_ALIVE: executable,
         }
-        self._slots: list[Any] = [*map(filled.get, range(Slot.KEYS)), *keys]
+        self._slots: list[Any] = [*(filled.get(slot) for slot in Slot if slot < Slot.KEYS), *keys]
         self.act = cpython.builtin(executable.act_address, self._slots, hooks.act.__doc__ or "")
 
     def follow(self, binding: Binding, batched: bool, action: Array) -> None:

@@ -79,7 +79,8 @@ def _unroll(
     direction: str = "forward",
     layout: int = 0,
 ) -> list[Tensor]:
-    x, w, r, bias, lengths, *rest = [*operands, *[None] * (8 - len(operands))]
+    given = [*operands, *[None] * (8 - len(operands))]
+    x, w, r, bias, lengths, *rest = given
     assert x and w and r
     if direction != "forward" or layout or lengths or any(rest[state_count:]):
         raise UnsupportedGraph("only forward, time-major cells without peepholes or sequence lengths are supported")
@@ -88,7 +89,7 @@ def _unroll(
     biases = np.zeros(2 * w.shape[1], FLOAT32) if bias is None else bias.value[0]
     cell = Cell(trace, w.value[0], r.value[0], *np.split(biases, 2))
     zeros = Tensor.constant(np.zeros((), FLOAT32)).broadcast((x.shape[1], hidden_size))
-    states = [given.sliced(0, 0) if given else zeros for given in rest[:state_count]]
+    states = [state.sliced(0, 0) if state else zeros for state in rest[:state_count]]
     outputs = []
     for time in range(x.shape[0]):
         states = step(cell, x.sliced(0, time), *states)

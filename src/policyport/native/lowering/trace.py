@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,8 @@ class Trace:
             raise ValueError("there are no elements to reduce")
         grouped = source.with_last(axes)
         kept = grouped.shape[: source.rank - len(axes)]
-        first = grouped.moved(lambda cells: cells[(..., *[0] * len(axes))])
+        corner: tuple[Any, ...] = (..., *[0] * len(axes))
+        first = grouped.moved(lambda cells: cells[corner])
         result = allocate(kept, INT64 if op.startswith("arg") else source.dtype, like=[first])
         order = np.argsort(result.cells, axis=None)
         value = rearrange(grouped.expr, lambda cells: cells.reshape(-1, count)[order])

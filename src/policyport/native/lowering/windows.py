@@ -57,7 +57,7 @@ class Window:
     def slide(self, cells: Array) -> Array:
         """[B, C, *sizes], already padded, to [B, C, *positions, *kernel_shape]."""
         spans, strides, dilations = zip(*self.axes(), strict=True)
-        windows = sliding_window_view(cells, spans, tuple(range(2, cells.ndim)))  # type: ignore[call-overload]
+        windows = sliding_window_view(cells, spans, tuple(range(2, cells.ndim)))
         return np.asarray(windows[:, :, *(slice(None, None, n) for n in strides + dilations)])
 
     def over(self, trace: Trace, x: Tensor, fill: float) -> Tensor:
