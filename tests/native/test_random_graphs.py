@@ -39,7 +39,9 @@ def test_a_random_graph_is_right_and_stays_in_bounds(seed, monkeypatch):
         inputs = graph.feeds(batch)
         outputs = {port.name: fenced(port.zeros(batch) + np.nan, at_end) for port in runner.spec.outputs}
         # An arena full of NaN also shows any read of what was never written.
-        monkeypatch.setattr(executable, "aligned", lambda size, end=at_end: fenced(np.full(size, 255, np.uint8), end))
+        monkeypatch.setattr(
+            executable, "aligned_zeros", lambda size, end=at_end: fenced(np.full(size, 255, np.uint8), end)
+        )
         code.constants = fenced(code.constants, at_end)
         code.prepare([*(fenced(array, at_end) for array in inputs.values()), *outputs.values()]).run()
 

@@ -12,13 +12,14 @@ from os import getpid
 import llvmlite.binding as llvm
 import numpy as np
 
+from policyport.contract.alignment import aligned_zeros
 from policyport.contract.errors import BackendUnavailable, InputError
 from policyport.contract.ports import Array, StepSpec
 from policyport.native import cache as disk
 from policyport.native import cpython
 from policyport.native.cpython import Call
 from policyport.native.image import ACT_SYMBOL, STEP_SYMBOL, Image, Summary
-from policyport.native.placement import CROWDED, aligned, fastest_place, place_constants
+from policyport.native.placement import CROWDED, fastest_place, place_constants
 from policyport.native.signature import step_ports
 from policyport.native.target import Target
 
@@ -86,7 +87,7 @@ class PreparedStep:
     """Owns everything whose address the machine code is given. Each thread takes the rows from one of `starts`."""
 
     def __init__(self, executable: Executable, arrays: Sequence[Array], starts: range, threads: int) -> None:
-        self._arenas = [aligned(executable.summary.arena_bytes) for _ in starts]
+        self._arenas = [aligned_zeros(executable.summary.arena_bytes) for _ in starts]
         self._owners = executable, executable.constants, arrays
         self._step, self._pool_size, self.threads = executable.step, threads - 1, len(starts)
         rows, self._constants = len(arrays[0]), executable.constants.ctypes.data

@@ -1,4 +1,4 @@
-"""Memory for compiled code: aligned, and for weights, in the pages that the cache holds best."""
+"""Puts weights in the pages that the cache holds best."""
 
 from __future__ import annotations
 
@@ -11,24 +11,19 @@ from timeit import Timer
 
 import numpy as np
 
+from policyport.contract.alignment import aligned_zeros
 from policyport.contract.ports import Array
 
-CACHE_LINE, HUGE_PAGE = 64, 2 << 20
+HUGE_PAGE = 2 << 20
 # Weights of this many bytes fill about one L2 cache.
 CROWDED = range(384 << 10, 2 << 20)
 PLACES, TRIALS = 6, 12
 
 
-def aligned(size: int) -> Array:
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size]
-
-
 def place_constants(constants: bytes) -> Array:
     """Large weights go on huge pages, whose lines spread evenly over the cache's sets."""
     if len(constants) < HUGE_PAGE // 16 or sys.platform != "linux":
-        block = aligned(len(constants))
+        block = aligned_zeros(len(constants))
     else:
         size = (len(constants) // HUGE_PAGE + 2) * HUGE_PAGE
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)

@@ -4,16 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from policyport.contract.alignment import CACHE_LINE, aligned_zeros
 from policyport.contract.ports import Array, Arrays, Port, StepSpec
-
-_ALIGNMENT = 64
-
-
-def aligned_zeros(size: int) -> Array:
-    """`size` zero bytes that start on a cache line."""
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size]
 
 
 def _lay_out(ports: list[Port], batch: int) -> tuple[dict[str, slice], int]:
@@ -22,7 +14,7 @@ def _lay_out(ports: list[Port], batch: int) -> tuple[dict[str, slice], int]:
     for port in ports:
         size = batch * port.size * np.dtype(port.dtype).itemsize
         ranges[port.name] = slice(end, end + size)
-        end += size + -size % _ALIGNMENT
+        end += size + -size % CACHE_LINE
     return ranges, end
 
 

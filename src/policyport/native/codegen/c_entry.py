@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from policyport.contract.alignment import CACHE_LINE
 from policyport.contract.ports import Array, StepSpec
 from policyport.native.codegen.builder import I8, I32, I64, POINTER, Literal, Value, new_function
 from policyport.native.codegen.guards import Guards
 from policyport.native.codegen.memory import ConstantPool, round_up
-from policyport.native.placement import CACHE_LINE
 from policyport.native.signature import Status, step_ports
 
 # No C function can have this name.

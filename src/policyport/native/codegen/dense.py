@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 
+from policyport.contract.alignment import CACHE_LINE
 from policyport.native.codegen.builder import I64, Index, Value, splat
 from policyport.native.codegen.memory import Frame
 from policyport.native.codegen.primitives import evaluate
 from policyport.native.codegen.sparse import NonZeros
 from policyport.native.codegen.tiling import BUSY_SUMS, Operand, Panels, plan
 from policyport.native.expressions import FLOAT32, Array, Constant, DType, Expr, View
-from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Dense
 
 Sums = Sequence[Value]

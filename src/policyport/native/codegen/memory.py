@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policyport.contract.alignment import CACHE_LINE
 from policyport.native.codegen.builder import I32, I64, Builder, Index, Value
 from policyport.native.expressions import Array, Buffer
-from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Program
 from policyport.native.target import VectorUnit
 

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from policyport.contract.alignment import CACHE_LINE
 from policyport.native.codegen.builder import (
     I1,
     I8,
@@ -33,7 +34,6 @@ from policyport.native.codegen.memory import (
     scratch_stride,
 )
 from policyport.native.image import STEP_SYMBOL
-from policyport.native.placement import CACHE_LINE
 from policyport.native.program import Dense, Map, Program
 from policyport.native.target import Target, VectorUnit
 
