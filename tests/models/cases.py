@@ -132,7 +132,7 @@ def eager(policy):
     return run
 
 
-def roll(policy, run, steps, batch, resets=True):
+def roll(policy, run, steps, batch):
     """Each step's inputs and outputs. The inputs are the same on every call, and memory is `run`'s own."""
     rng, history = np.random.default_rng(batch), []
     state = {port.name: port.zeros(batch) for port in policy.input_ports() if port.name == "state"}
@@ -140,6 +140,6 @@ def roll(policy, run, steps, batch, resets=True):
         inputs = draw_inputs(policy, batch, rng)
         outputs = run(inputs | state)
         history.append((inputs, outputs))
-        goes_on = (rng.random((batch, 1)) > 0.2) | (not resets)
-        state = dict.fromkeys(state, outputs["next_state"] * goes_on)
+        goes_on = rng.random((batch, 1)) > 0.2
+        state = {"state": outputs["next_state"] * goes_on} if state else {}
     return history

@@ -70,7 +70,7 @@ def test_acts_as_the_training_methods_do(case):
     trajectory, steps = Trajectory(merge_views(network.views()), seen[0]), []
     for t in range(STEPS):
         steps.append(policy(ports[t] | state))
-        state = dict.fromkeys(state, steps[-1]["next_state"])
+        state = {"state": steps[-1]["next_state"]} if state else {}
         trajectory.add(steps[-1].get("actions", [0])[0], ports[t + 1].get("reward", [0])[0], seen[t + 1])
 
     expected = replayed(case, network, trajectory.fragment())

@@ -49,7 +49,8 @@ def fit(
     for name in sizes.keys() & given.keys():
         if family.parse(nest(chosen | sizes | {name: given[name]})) != options:
             raise InputError(
-                f"{family.name}: {name} is {given[name]!r}, but the spaces make it {sizes[name]!r}. Drop it."
+                f"{family.name}: {name} is {given[name]!r}, but the spaces make it {sizes[name]!r}. "
+                "Give the spaces that the weights and options were made for."
             )
     return Fit(options, frozenset(given), found, wanted)
 

@@ -5,6 +5,7 @@ Parameters have torch's names, shapes, gate order and initialisation.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +66,7 @@ class Recurrent(nn.Module):
         self.kind, self.input_size, self.hidden_size = kind, input_size, hidden_size
         self.layers, self.dropout = layers, float(dropout)
         cells = [Cell(kind, hidden_size if layer else input_size, hidden_size) for layer in range(layers)]
-        self.cells = nn.ModuleList(cells)
+        self.cells: Any = nn.ModuleList(cells)  # ModuleList does not carry the type of its items.
         self.state_size = layers * cells[0].state_size
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

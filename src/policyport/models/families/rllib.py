@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from policyport.models.blocks import initializers
 from policyport.models.blocks.actions import action_encoder, action_view, choices_of, policy_outputs
-from policyport.models.blocks.distributions import Categorical, Gaussian
+from policyport.models.blocks.distributions import Categorical, Gaussian, SquashedGaussian
 from policyport.models.blocks.layers import ToFloat
 from policyport.models.blocks.recurrent import Recurrent
 from policyport.models.blocks.stacks import Linear, dense, last_width, then
@@ -20,26 +20,32 @@ from policyport.models.step.views import View, recurrent_views
 class LogitsHead(nn.Module):
     """RLlib's `logits`: a block for each choice, or a Box's means and then their log standard deviations."""
 
-    def __init__(self, inputs: int, space: ActionSpace) -> None:
+    __constants__ = ("clips_log_std",)
+
+    def __init__(self, inputs: int, space: ActionSpace, clips_log_std: bool = False) -> None:
         super().__init__()
         self.linear, self.choices = Linear(inputs, rllib.logit_count(space)), choices_of(space)
-        self.size, self.key_map = space.width, {"linear": ""}
+        self.size, self.clips_log_std, self.key_map = space.width, clips_log_std, {"linear": ""}
 
     def forward(self, y: Tensor) -> dict[str, Tensor]:
-        logits = self.linear(y)
-        if self.choices is not None:
-            return self.choices.outputs(logits)
-        else:  # noqa: RET505 (TorchScript compiles only the branch that applies)
-            mu, log_std = logits.chunk(2, -1)
-            return {"logits": logits, "mu": mu, "log_std": log_std}
+        made = {"logits": self.linear(y)}
+        if self.choices is None:
+            mu, log_std = made["logits"].chunk(2, -1)
+            made["mu"], made["log_std"] = mu, self._clipped(log_std)
+        else:
+            made.update(self.choices.outputs(made["logits"]))
+        return made
 
     def act(self, y: Tensor, samples: bool, extras: bool) -> dict[str, Tensor]:
         made = {"scores": self.linear(y) if self.choices is not None else self.linear.rows(y, 0, self.size)}
         if extras:
             made.update(self.forward(y))
         elif samples and self.choices is None:
-            made["log_std"] = self.linear.rows(y, self.size, 2 * self.size)
+            made["log_std"] = self._clipped(self.linear.rows(y, self.size, 2 * self.size))
         return made
+
+    def _clipped(self, log_std: Tensor) -> Tensor:
+        return log_std.clamp(-5.0, 2.0) if self.clips_log_std else log_std
 
     def distribution(self, logits: Tensor) -> Categorical | Gaussian:
         return (
@@ -100,13 +106,16 @@ def lstm_views(space: ActionSpace, acting: rllib.LstmConfig, *others: rllib.Lstm
     return views
 
 
-class LstmActorCritic(FamilyNetwork):
-    def __init__(self, options: rllib.Rllib, config: rllib.LstmConfig) -> None:
+class LstmPolicy(FamilyNetwork):
+    """An actor-critic, or SAC's policy, which has no value and bounds its standard deviation."""
+
+    def __init__(self, options: rllib.Rllib, config: rllib.LstmConfig, for_sac: bool = False) -> None:
         super().__init__()
-        space = options.action_space
+        space, width = options.action_space, config.lstm_cell_size
         self.body = LstmBody(math.prod(options.observation_shape), space, config)
-        self.head, self.value = LogitsHead(config.lstm_cell_size, space), Linear(config.lstm_cell_size, 1)
-        self.history, self.output_names = lstm_views(space, config), ("value", *logits_outputs(space))
+        self.head, self.value = LogitsHead(width, space, clips_log_std=for_sac), None if for_sac else Linear(width, 1)
+        self.history = lstm_views(space, config)
+        self.output_names = ("value",) * (not for_sac) + logits_outputs(space)
 
     def forward(
         self,
@@ -118,32 +127,37 @@ class LstmActorCritic(FamilyNetwork):
     ) -> dict[str, Tensor]:
         y, made = self.body(obs, h, c, prev_action, prev_reward)
         made.update(self.head(y))
-        made["value"] = self.value(y).squeeze(-1)
+        if self.value is not None:
+            made["value"] = self.value(y).squeeze(-1)
         return made
 
     def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
         y, state = self.body.step(inputs)
         made = self.head.act(y, "noise" in inputs, extras)
         made["state_out_0"] = state
-        if extras:
+        if self.value is not None and extras:
             made["value"] = self.value(y).squeeze(-1)
         return made
 
-    def distribution(self, outputs: dict[str, Tensor]) -> Categorical | Gaussian:
+    def distribution(self, outputs: dict[str, Tensor]) -> Categorical | Gaussian | SquashedGaussian:
         return self.head.distribution(outputs["logits"])
 
 
-class LstmWrapper(LstmActorCritic):
+def wrapper_init(body: LstmBody, *heads: nn.Module | None) -> None:
+    initializers.normc(body.hidden)
+    for head in filter(None, heads):
+        initializers.xavier_uniform(head)
+
+
+class LstmWrapper(LstmPolicy):
     def __init__(self, options: rllib.LstmWrapper) -> None:
         super().__init__(options, options)
-        initializers.normc(self.body.hidden)
-        initializers.xavier_uniform(self.head)
-        initializers.xavier_uniform(self.value)
+        wrapper_init(self.body, self.head, self.value)
         self.key_map = {"body": "", "head": "_logits_branch._model.0", "value": "_value_branch._model.0"}
         self.unused_keys = ("_value_branch_separate.",)
 
 
-class FcLstm(LstmActorCritic):
+class FcLstm(LstmPolicy):
     def __init__(self, options: rllib.FcLstm) -> None:
         config = rllib.LstmConfig(
             fcnet_hiddens=(options.fc_size,),

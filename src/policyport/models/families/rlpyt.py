@@ -65,48 +65,19 @@ def baselines_init(tower: nn.Sequential, output_gain: float) -> None:
     initializers.orthogonal(tower[-1], output_gain)
 
 
-class GaussianMlp(GaussianNetwork):
-    def __init__(self, options: rlpyt.GaussianMlp) -> None:
-        super().__init__(options)
-        follower = then(options.hidden_nonlinearity)
-        self.mu = dense(self.width, options.hidden_sizes, follower, options.action_size)
-        self.v = dense(self.width, options.hidden_sizes, follower, 1)
-        self.squash = activation(options.mu_nonlinearity)
-        self.log_std = LogStd(options.action_size, initial=options.init_log_std)
-        self.rule = mean_rule(options.mu_nonlinearity, options.rescale_actions)
-        self.key_map = {"mu": "mu.0.model" if options.mu_nonlinearity else "mu.model", "v": "v.model"}
-        if options.baselines_init:
-            baselines_init(self.mu, 0.01)
-            baselines_init(self.v, 1.0)
-
-    def forward(
-        self, obs: Tensor, prev_action: Tensor | None = None, prev_reward: Tensor | None = None
-    ) -> dict[str, Tensor]:
-        return self.act({"obs": obs}, True)
-
-    def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
-        x = self._input(inputs["obs"])
-        made = {"scores": self.mu(x), "log_std": self.log_std()}
-        if extras:
-            made.update(gaussian_outputs(self.squash(made["scores"]), made["log_std"], self.v(x)))
-        return made
-
-
-class GaussianSelective(GaussianNetwork):
-    """The policy sees only some inputs, and the critic all of them."""
+class GaussianTowers(GaussianNetwork):
+    """Separate MLPs for the mean and the value. The mean's may see only some inputs."""
 
     __constants__ = ("selects",)
 
-    def __init__(self, options: rlpyt.GaussianSelective) -> None:
+    def __init__(self, options: rlpyt.Normalizing, indices: Sequence[int] | None, squash: str | None) -> None:
         super().__init__(options)
-        indices = [index % self.width for index in options.policy_inputs_indices or range(self.width)]
-        self.selects = indices != list(range(self.width))
-        self.indices = nn.Buffer(torch.tensor(indices), persistent=False)
-        policy_follower = then(options.policy_hidden_nonlinearity)
-        self.mu = dense(len(indices), options.policy_hidden_sizes, policy_follower, options.action_size)
-        self.v = dense(self.width, options.value_hidden_sizes, then(options.value_hidden_nonlinearity), 1)
-        self.log_std = LogStd(options.action_size, initial=options.init_log_std, min_std=options.min_std)
-        self.key_map = {"mu": "mu.model", "v": "v.model", "log_std": "_log_std"}
+        chosen = [index % self.width for index in indices or range(self.width)]
+        self.selects, self.squash = chosen != list(range(self.width)), activation(squash)
+        self.indices = nn.Buffer(torch.tensor(chosen), persistent=False)
+        self.mu: nn.Sequential
+        self.v: nn.Sequential
+        self.log_std: LogStd
 
     def forward(
         self, obs: Tensor, prev_action: Tensor | None = None, prev_reward: Tensor | None = None
@@ -117,8 +88,32 @@ class GaussianSelective(GaussianNetwork):
         x = self._input(inputs["obs"])
         made = {"scores": self.mu(x.index_select(-1, self.indices) if self.selects else x), "log_std": self.log_std()}
         if extras:
-            made.update(gaussian_outputs(made["scores"], made["log_std"], self.v(x)))
+            made.update(gaussian_outputs(self.squash(made["scores"]), made["log_std"], self.v(x)))
         return made
+
+
+class GaussianMlp(GaussianTowers):
+    def __init__(self, options: rlpyt.GaussianMlp) -> None:
+        super().__init__(options, None, options.mu_nonlinearity)
+        follower = then(options.hidden_nonlinearity)
+        self.mu = dense(self.width, options.hidden_sizes, follower, options.action_size)
+        self.v = dense(self.width, options.hidden_sizes, follower, 1)
+        self.log_std = LogStd(options.action_size, initial=options.init_log_std)
+        self.rule = mean_rule(options.mu_nonlinearity, options.rescale_actions)
+        self.key_map = {"mu": "mu.0.model" if options.mu_nonlinearity else "mu.model", "v": "v.model"}
+        if options.baselines_init:
+            baselines_init(self.mu, 0.01)
+            baselines_init(self.v, 1.0)
+
+
+class GaussianSelective(GaussianTowers):
+    def __init__(self, options: rlpyt.GaussianSelective) -> None:
+        super().__init__(options, options.policy_inputs_indices, None)
+        policy_follower = then(options.policy_hidden_nonlinearity)
+        self.mu = dense(len(self.indices), options.policy_hidden_sizes, policy_follower, options.action_size)
+        self.v = dense(self.width, options.value_hidden_sizes, then(options.value_hidden_nonlinearity), 1)
+        self.log_std = LogStd(options.action_size, initial=options.init_log_std, min_std=options.min_std)
+        self.key_map = {"mu": "mu.model", "v": "v.model", "log_std": "_log_std"}
 
 
 def conv_layers(

@@ -9,11 +9,9 @@ from torch import Tensor, nn
 
 from policyport.contract.actions import ActionRule
 from policyport.contract.errors import InputError
-from policyport.models.blocks import initializers
 from policyport.models.blocks.distributions import Categorical, Gaussian, SquashedGaussian
 from policyport.models.blocks.stacks import Linear
-from policyport.models.families.base import FamilyNetwork
-from policyport.models.families.rllib import LogitsHead, LstmBody, logits_outputs, lstm_views
+from policyport.models.families.rllib import LstmBody, LstmPolicy, lstm_views, wrapper_init
 from policyport.models.options import rllib
 
 
@@ -28,8 +26,7 @@ class QNet(nn.Module):
         self.continuous = space.type == "box"
         self.body = LstmBody(math.prod(options.observation_shape) + space.width * self.continuous, space, config)
         self.head = Linear(config.lstm_cell_size, 1 if self.continuous else space.width)
-        initializers.normc(self.body.hidden)
-        initializers.xavier_uniform(self.head)
+        wrapper_init(self.body, self.head)
         self.key_map = {"body": "", "head": "_logits_branch._model.0"}
 
     def forward(
@@ -50,19 +47,14 @@ class QNet(nn.Module):
         return made
 
 
-class RecurrentSac(FamilyNetwork):
+class RecurrentSac(LstmPolicy):
     """Calling it runs the policy; call `q_net` and `twin_q_net` the same way. Deployed, only the policy has state."""
 
-    __constants__ = ("continuous",)
-
     def __init__(self, options: rllib.RecurrentSac) -> None:
-        super().__init__()
-        space, config = options.action_space, options.policy_model_config
+        super().__init__(options, options.policy_model_config, for_sac=True)
+        space = options.action_space
         self.continuous = space.type == "box"
-        self.body = LstmBody(math.prod(options.observation_shape), space, config)
-        self.head = LogitsHead(config.lstm_cell_size, space)
-        initializers.normc(self.body.hidden)
-        initializers.xavier_uniform(self.head)
+        wrapper_init(self.body, self.head)
         self.q_net, self.twin_q_net = QNet(options), QNet(options) if options.twin_q else None
         self.log_alpha = nn.Parameter(torch.tensor([math.log(options.initial_alpha)]))
         entropy = options.target_entropy
@@ -72,37 +64,14 @@ class RecurrentSac(FamilyNetwork):
         self.low, self.high = (nn.Buffer(torch.tensor(x).float(), persistent=False) for x in space.box().bounds())
         if self.continuous:
             self.rule = ActionRule(squash=True, rescale=True, feedback="ready")
-        self.history, self.output_names = lstm_views(space, config, options.q_model_config), logits_outputs(space)
+        self.history = lstm_views(space, options.policy_model_config, options.q_model_config)
         self.key_map = {"body": "action_model", "head": "action_model._logits_branch._model.0"}
         self.unused_keys = tuple(f"{net}._value_branch" for net in ("action_model", "q_net", "twin_q_net"))
-
-    def forward(
-        self,
-        obs: Tensor,
-        h: Tensor | None = None,
-        c: Tensor | None = None,
-        prev_action: Tensor | None = None,
-        prev_reward: Tensor | None = None,
-    ) -> dict[str, Tensor]:
-        y, made = self.body(obs, h, c, prev_action, prev_reward)
-        made.update(self.head(y))
-        return self._with_bounded_std(made)
-
-    def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
-        y, state = self.body.step(inputs)
-        made = self.head.act(y, "noise" in inputs, extras)
-        made["state_out_0"] = state
-        return self._with_bounded_std(made) if extras or "noise" in inputs else made
-
-    def _with_bounded_std(self, made: dict[str, Tensor]) -> dict[str, Tensor]:
-        if self.continuous:
-            made["log_std"] = made["log_std"].clamp(-5.0, 2.0)
-        return made
 
     def distribution(self, outputs: dict[str, Tensor]) -> Categorical | Gaussian | SquashedGaussian:
         if self.continuous:
             return SquashedGaussian(Gaussian(outputs["mu"], outputs["log_std"]), self.low, self.high)
-        return self.head.distribution(outputs["logits"])
+        return super().distribution(outputs)
 
     def initial_state(self, batch: int) -> list[Tensor]:
         """Zeros for h and c of the policy, the Q-network and its twin, in that order."""

@@ -1,6 +1,7 @@
 """Packs the history that views need into the step's one `state` row, where zeros start an episode."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +66,7 @@ class Memory(nn.Module):
             Track(column, shapes.get(column, next(iter(group.values())).shape), group)
             for column, group in by_column.items()
         ]
-        self.tracks = nn.ModuleList(tracks)
+        self.tracks: Any = nn.ModuleList(tracks)  # ModuleList does not carry the type of its items.
         self.reads_reward = any(track.is_reward for track in tracks)
         self.flagged = self.reads_reward or any(track.pads for track in tracks)
         self.slot_names = [track.column for track in tracks if track.size] + ["started"] * self.flagged
