@@ -98,8 +98,9 @@ class Verdict(Record):
 
     def _figures(self) -> list[str]:
         figures = [f"{self.rows} rows"]
-        if self.outputs:
-            figures.append(f"largest error {self.largest_error:.2g}, at most {self.share_of_bound:.0%} of a bound")
+        if (share := self.share_of_bound) is not None:
+            size = f"at most {share:.0%} of a bound" if share <= 1 else f"up to {share:.2g} times a bound"
+            figures.append(f"largest error {self.largest_error:.2g}, {size}")
         if choices := self.choices:
             ties = f" ({choices.near_ties} near-ties)" if choices.near_ties else ""
             legal = f", {choices.illegal} illegal" if choices.illegal else ", all legal" if choices.masked else ""
