@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from policyport.bench.writing import save_results
+from policyport.report.tables import omissions
 from policyport.report.text import markdown, spreadsheet
 from policyport.report.view import gather
 from tests.bench.command import run
@@ -94,3 +95,21 @@ def test_a_report_overwrites_no_results_and_guesses_no_format(saved):
     assert run("report", saved, "-o", saved.with_suffix(".pdf")).status == 2
     assert run("report", saved, "--deadline-ms", "0").status == 2
     assert saved.read_bytes() == before
+
+
+def test_an_omission_names_where_it_starts():
+    def slow(backend, batch, threads):
+        return absent("skipped", "Too slow.", backend=backend, batch=batch).model_copy(update={"threads": threads})
+
+    rows = [
+        slow("eager", 16, 2),
+        slow("eager", 256, 2),
+        slow("eager", 256, 1),
+        slow("pt2", 256, 1),
+        slow("pt2", 256, 2),
+    ]
+    assert omissions([*rows, absent("failed", policy="hopper", backend="all")]) == [
+        "Failed (hopper): The worker crashed.",
+        "Skipped (eager on 2 threads from batch 16 for walker): Too slow.",
+        "Skipped (eager, pt2 from batch 256 for walker): Too slow.",
+    ]

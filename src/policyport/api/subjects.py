@@ -1,5 +1,6 @@
 """From the sources that a user named to subjects that can be timed: each exported, and checked on every backend."""
 
+import gc
 import os
 import re
 import threading
@@ -34,6 +35,8 @@ T = TypeVar("T")
 _PT2_NOT_RUN = "not run: loading a PT2 archive can run code. If you trust it, pass --backend pt2."
 # torch keeps part of every export, so a worker that has grown past this makes way for a new one.
 _RETIRE_AT_MB = 1000
+# At Python's default, collecting garbage takes a fifth of a first export.
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 @dataclass
@@ -64,6 +67,7 @@ class Workshop:
         thread = threading.get_ident()
         if thread not in self._workers or not self._workers[thread].alive:
             self._workers[thread] = Worker(self.sweep.timeout_s, progress=self.progress)
+            self._workers[thread].call(gc.set_threshold, _ALLOCATIONS_PER_COLLECTION)
         return self._workers[thread].call(function, *args, **kwargs)
 
     def each(self, task: Callable[[Prepared], None], items: Sequence[Prepared]) -> None:

@@ -41,7 +41,7 @@ def series(row: Row) -> str:
 
 
 def placed(row: Row) -> str:
-    return series(row) + (f", {row.threads} threads" if row.threads > 1 and row.device == "cpu" else "")
+    return series(row) + (f" on {row.threads} threads" if row.threads > 1 and row.device == "cpu" else "")
 
 
 def cpu_threads(rows: Iterable[Row]) -> str:
@@ -175,11 +175,12 @@ def advice_table(site: Site) -> Table:
 
 def omissions(rows: Iterable[Row], name_policies: bool = True) -> list[str]:
     """A sentence for each reason that rows have no figures, failures first."""
-    absent = sorted((row for row in rows if row.status != "ok"), key=lambda row: (row.status, row.batch))
-    firsts = (group[0] for group in grouped(absent, lambda row: (row.policy, series(row), row.reason)).values())
+    absent = sorted((row for row in rows if row.status != "ok"), key=lambda row: (row.status, row.batch, row.threads))
+    firsts = (group[0] for group in grouped(absent, lambda row: (row.policy, placed(row), row.reason)).values())
     lines = []
     for (status, reason, batch), group in grouped(firsts, lambda row: (row.status, row.reason, row.batch)).items():
-        backends = listed(list(dict.fromkeys(series(row) for row in group if row.backend != EVERY_BACKEND)), 8)
+        fewest_threads = (same[0] for same in grouped(group, series).values())
+        backends = listed([placed(row) for row in fewest_threads if row.backend != EVERY_BACKEND], 8)
         what = [f"{backends} from batch {batch}" if backends and batch > 1 else backends]
         if name_policies:
             what.append(listed(list(dict.fromkeys(row.policy for row in group))))
