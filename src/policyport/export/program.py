@@ -1,5 +1,7 @@
 """Captures a step with torch.export. The ONNX and PT2 files are both made from this one graph."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
@@ -30,7 +32,10 @@ def capture(step: nn.Module, spec: StepSpec) -> ExportedProgram:
     module = Positional(step, spec.input_names, spec.output_names + ["scores"] * (spec.scores is not None))
     inputs, batch = example_tensors(spec), Dim("batch")
     try:
-        program = torch.export.export(module, inputs, dynamic_shapes=(tuple({0: batch} for _ in inputs),))
+        with warnings.catch_warnings():
+            # A user's nn.LSTM refreshes its own list of weights, which changes nothing.
+            warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
+            program = torch.export.export(module, inputs, dynamic_shapes=(tuple({0: batch} for _ in inputs),))
     except Exception as error:  # The policy may hold a user's own code, which can raise anything.
         raise ExportError(
             f"torch.export cannot capture this policy: {first_line(error)} "

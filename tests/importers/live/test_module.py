@@ -107,6 +107,22 @@ class Picker(Softmax):
         return (-self.actor(x / 3.0)).argmin(1)
 
 
+class Distributional(Agent):
+    space = CHOICES
+
+    def __init__(self):
+        super().__init__(4 * 11)
+        self.atoms = nn.Buffer(torch.linspace(-5, 5, 11))
+
+    def get_action(self, x):
+        masses = torch.softmax(self.actor(x).view(len(x), 4, 11), dim=2)
+        action = torch.argmax((masses * self.atoms).sum(2), 1)
+        return action, masses[torch.arange(len(x)), action]
+
+    def greedy(self, x):
+        return self.get_action(x)[0]
+
+
 class Remembering(nn.Module):
     def __init__(self):
         super().__init__()
@@ -142,10 +158,10 @@ def test_a_module_acts_greedily(kind):
     assert_greedy(eager_agent(imported(module)), module)
 
 
-@pytest.mark.parametrize("kind", [Gaussian, Softmax, Squashed])
+@pytest.mark.parametrize("kind", [Gaussian, Softmax, Squashed, Distributional])
 def test_a_module_exports_without_its_critic(kind, tmp_path):
     module = built(kind)
-    (module.get_action if kind is Squashed else module.get_action_and_value)(torch.from_numpy(OBS))
+    (getattr(module, "get_action", None) or module.get_action_and_value)(torch.from_numpy(OBS))
     policyport.export_policy(imported(module), tmp_path)
     assert module.training
     for backend, file in (("onnx", "policy.onnx"), ("torchscript", "policy.pt")):

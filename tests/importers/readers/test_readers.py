@@ -124,6 +124,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("kind", SAMPLES)
 @pytest.mark.parametrize("rounds", [300, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_damaged_files_give_a_value_or_a_message(kind, rounds, tmp_path):

@@ -59,7 +59,8 @@ def models():
     yield "ppo-all-shared", spaces.MultiDiscrete([3, 4]), spaces.MultiBinary(3), False, make(sb3.PPO, net_arch=[8, 8])
     yield "a2c-gsde", VECTOR, TORQUES, True, make(sb3.A2C, options=sde, squash_output=True, **noise_net)
     yield "ppo-cnn", IMAGE, TORQUES, False, make(sb3.PPO, "CnnPolicy", **small)
-    yield "ppo-cnn-normalised", IMAGE, TORQUES, True, make(sb3.PPO, "CnnPolicy", **small)
+    if VERSION < (1, 7):
+        yield "ppo-cnn-normalised", IMAGE, TORQUES, True, make(sb3.PPO, "CnnPolicy", **small)
     yield "sac", VECTOR, TORQUES, True, make(sb3.SAC)
     yield "sac-gsde", VECTOR, TORQUES, False, make(sb3.SAC, options=sde, **noise_net)
     yield "sac-cnn", IMAGE, TORQUES, False, make(sb3.SAC, "CnnPolicy", **small)

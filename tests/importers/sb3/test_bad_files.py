@@ -143,7 +143,7 @@ FAULTS = {
     "empty statistics": (beside("vecnormalize.pkl", b""), "is empty"),
     "lfs statistics": (beside("vecnormalize.pkl", LFS_POINTER), "Git LFS pointer"),
     "lfs config": (beside("config.yml", LFS_POINTER), "Git LFS pointer"),
-    "config is not yaml": (beside("config.yml", b"a: [1"), "not YAML"),
+    "config is not yaml": (beside("config.yml", b"a: 1\nb: c: d"), "not YAML at line 2"),
     "config is a list": (beside("config.yml", b"- 1"), "not a run's settings"),
     "config is unclear": (beside("config.yml", b"normalize: sometimes"), "gives normalize as 'sometimes'"),
 }

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ class OwnCode(nn.Module):
         with running(f"Copying the {type(module).__name__}"), _DetachingCopies():
             self.module = copy.deepcopy(module).cpu().float().eval()
         self.method = method
+        for layer, name in ((self.module, method), *((layer, "forward") for layer in self.module.modules())):
+            _free_batch_size(layer, name)
         # A buffer follows .double(), which is how the check gets its float64 reference.
         self.precision = nn.Buffer(torch.zeros(1), persistent=False)
 
@@ -33,6 +36,20 @@ class OwnCode(nn.Module):
         method = self.module if self.method == "forward" else getattr(self.module, self.method)
         with _Widening() if self.precision.dtype == torch.float64 else nullcontext():
             return method(*args)
+
+
+def _free_batch_size(layer: nn.Module, name: str) -> None:
+    """`len(x)` is a plain int, which exporting bakes in. The copy's method gets a `len` that is `x.size(0)`."""
+    function = getattr(getattr(layer, name), "__func__", None)
+    if isinstance(function, FunctionType) and "len" in function.__code__.co_names:
+        names = {"len": _length} | function.__globals__
+        freed = FunctionType(function.__code__, names, name, function.__defaults__, function.__closure__)
+        freed.__kwdefaults__ = function.__kwdefaults__
+        setattr(layer, name, MethodType(freed, layer))
+
+
+def _length(value: Any) -> int:
+    return value.size(0) if isinstance(value, Tensor) else len(value)
 
 
 @contextmanager

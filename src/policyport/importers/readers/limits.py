@@ -54,9 +54,9 @@ def reading(label: str, kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename is not None:
             raise InputError(f"Cannot read {label}: {error.strerror}. Check the path and its permissions.") from error
+        cause = " ".join(str(error)[:200].split()) or type(error).__name__
         raise InputError(
-            f"{label} is truncated, damaged or not {kind} ({str(error)[:200] or type(error).__name__}). "
-            "Copy or download it again."
+            f"{label} is truncated, damaged or not {kind} ({cause}). Copy or download it again."
         ) from error
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from policyport.contract.errors import InputError
 from policyport.importers.readers import limits
 
 # libyaml, where PyYAML was built with it.
@@ -33,8 +34,12 @@ def read_yaml(path: Path) -> Any:
     """Plain values. `!!python/name:a.b` reads as "a.b", and a tuple or an OrderedDict as a tuple or a dict."""
     text = limits.read_limited(path, limits.MAX_YAML)
     with limits.reading(str(path), "YAML"):
-        _check_size(text, str(path))
-        return yaml.load(text, _Loader)
+        try:
+            _check_size(text, str(path))
+            return yaml.load(text, _Loader)
+        except yaml.MarkedYAMLError as error:  # People edit these files, so the place matters.
+            place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise InputError(f"{path} is not YAML{place}: {error.problem}. Correct it there.") from error
 
 
 def _check_size(text: bytes, label: str) -> None:
