@@ -5,7 +5,7 @@ POLICIES ?= ../shared/policies
 
 .PHONY: test-native test-native-arm race-native race-native-prepare
 
-# Hundreds of random graphs, and every family with every option.
+# Hundreds of random graphs.
 test-native: setup
 	OMP_NUM_THREADS=1 $(PY) -m pytest tests/native -m slow --numprocesses 2
 

@@ -1,5 +1,8 @@
 """Every operator against ONNX Runtime, and the refusal of what is not supported."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -270,3 +273,8 @@ def test_what_cannot_be_compiled_is_refused_by_name(build, message):
     model = graph.model(y=build(graph, graph.input("x", 4))).SerializeToString()
     with pytest.raises(UnsupportedGraph, match=message):
         build_program(model, graph.inputs, [Port(name="y", dtype="float32", shape=(4,))])
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).parents[2] / "docs/native.md").read_text("utf-8")
+    assert set(re.findall(r"\w+", manual)) >= set(OPERATORS)
