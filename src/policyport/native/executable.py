@@ -50,7 +50,6 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
 class Executable:
     def __init__(self, image: Image, target: Target) -> None:
         self.summary, self._tile_rows = image.summary, target.unit.tile_rows
-        self.constants = place_constants(image.constants)
         library = llvm.JITLibraryBuilder().add_object_img(image.code)
         for name, address in cpython.symbols().items():
             library.import_symbol(name, address)
@@ -65,8 +64,11 @@ class Executable:
         self.step = _STEP(self._library[STEP_SYMBOL])
         self.act_address: int = self._library[ACT_SYMBOL]
         if self.summary.weight_bytes in CROWDED:
+            self.constants = aligned_zeros(0)  # The trial is told where each candidate lies.
             trial = self.prepare([port.zeros(1) for port in step_ports(self.summary.spec)])
             self.constants = fastest_place(image.constants, partial(trial.run_rows, 0))
+        else:
+            self.constants = place_constants(image.constants)
 
     def prepare(self, arrays: Sequence[Array], threads: int = 1) -> PreparedStep:
         """A step over these arrays, one for each of `step_ports`, which it then reads and writes in place."""

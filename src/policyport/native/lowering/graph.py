@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from policyport.native.errors import UnsupportedGraph
 from policyport.native.expressions import Buffer
@@ -87,6 +86,8 @@ class _Walk:
         return True
 
     def _fold(self, node: onnx.NodeProto) -> list[Tensor]:
+        from onnx.reference import ReferenceEvaluator  # It takes 20 MB, and our own files are already folded.
+
         if node.domain not in STANDARD_DOMAINS or re.match("Random|Bernoulli|Multinomial|Dropout", node.op_type):
             raise UnsupportedGraph("the operator is not supported")
         feeds = {name: self.values[name].value for name in node.input if name}
