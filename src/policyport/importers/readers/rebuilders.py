@@ -60,6 +60,10 @@ def _default_dict(*_factory: Any) -> Any:
     return {}
 
 
+def _instance(kind: Any, _base: Any, state: Any) -> Any:
+    return Inert(kind, () if state is None else (state,))
+
+
 def _sequence(values: Any = ()) -> Any:
     return tuple(values) if isinstance(values, list | tuple) else NotImplemented
 
@@ -70,7 +74,7 @@ REBUILDERS: dict[str, Rebuilder] = {
     "builtins.dict": _empty_mapping,
     "collections.OrderedDict": _empty_mapping,
     "collections.defaultdict": _default_dict,
-    "copyreg._reconstructor": lambda kind, _base, state: Inert(kind, () if state is None else (state,)),
+    "copyreg._reconstructor": _instance,
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "torch.Size": _sequence,
