@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -33,6 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
     # exit, takes a quarter of an export's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show a micro sign, or a name.
     try:
         app(arguments, prog_name="policyport")
     except PolicyportError as error:
