@@ -25,7 +25,7 @@ from policyport.bench.worker import Worker, WorkerGone
 from policyport.contract.bundle import Artifact, Bundle, open_artifact
 from policyport.contract.errors import BackendUnavailable, InputError, PolicyportError
 from policyport.contract.manifest import FORMAT_FILES, MANIFEST, WEIGHTS
-from policyport.contract.progress import Progress
+from policyport.contract.progress import Progress, silent
 from policyport.models.catalogue import FAMILIES
 from policyport.runtime.backends import BACKENDS, backends_for
 
@@ -79,9 +79,9 @@ class Workshop:
             try:
                 list(pool.map(task, items))
             except BaseException:
-                self._stopped = True
+                self._stopped, self.progress = True, silent
                 for worker in list(self._workers.values()):
-                    worker.kill()
+                    worker.stop()
                 raise
 
     def retire_if_grown(self) -> None:

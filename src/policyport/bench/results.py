@@ -52,7 +52,7 @@ class Row(Record):
 
     policy: str
     backend: str
-    device: str
+    device: Annotated[str, Field(pattern=r"^[a-z][a-z0-9:]*$")]
     batch: Count
     threads: Count
     rate_hz: Positive | None = None

@@ -18,7 +18,7 @@ from policyport.contract.progress import Progress, silent
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_START_TIMEOUT_S = 120.0
+_START_TIMEOUT_S, _GRACE_S = 120.0, 2.0
 
 
 class WorkerFailed(PolicyportError):
@@ -65,12 +65,15 @@ class Worker:
             _send(self._process.stdin, (function, args, kwargs))
         return self._reply(self._timeout_s)
 
-    def kill(self) -> None:
-        """Safe from any thread. A call in flight fails."""
+    def stop(self) -> None:
+        """Safe from any thread. A call in flight fails, after a moment to remove its half-written files."""
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_S)
         self._process.kill()
 
     def close(self) -> None:
-        self.kill()
+        self.stop()
         self._process.wait()
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):
@@ -140,10 +143,12 @@ def serve() -> None:
         with suppress(ImportError):  # Loading the backend will say what is missing.
             __import__(module)
     _send(_to_parent, ("returned", None))
-    with suppress(EOFError):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(EOFError, KeyboardInterrupt):
         while True:
             function, args, kwargs = pickle.load(sys.stdin.buffer)
             _send(_to_parent, _attempt(function, args, kwargs))
+    os._exit(128 + signal.SIGTERM)  # Unloading torch in good order takes half a second.
 
 
 def _attempt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:

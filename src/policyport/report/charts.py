@@ -146,17 +146,17 @@ def throughput_chart(policy: PolicyView) -> LineChart | None:
     rows = [row for row in policy.ran if row.rate_hz is None]
     if len({row.batch for row in rows}) < 2:
         return None
+    rows = [max(same, key=throughput) for same in grouped(rows, lambda row: (series(row), row.batch)).values()]
     (x, x_ticks), y = _batch_axis([row.batch for row in rows]), LogAxis(map(throughput, rows), amount)
     lines = []
     for label, group in grouped(rows, series).items():
-        tops = (max(same, key=throughput) for _, same in sorted(grouped(group, lambda row: row.batch).items()))
         points = [
             Point(
                 x.at(row.batch),
                 100 - y.at(throughput(row)),
                 f"{placed(row)}, batch {row.batch}: {amount(throughput(row))} steps/s",
             )
-            for row in tops
+            for row in sorted(group, key=lambda row: row.batch)
         ]
         lines.append(Line(group[0].backend, group[0].device != "cpu", label, points))
     return LineChart(x_ticks, y.ticks(), lines)
