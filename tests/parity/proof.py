@@ -24,9 +24,7 @@ FAULTY_FAMILIES = {
     "option_critic": {},
     "drqn": {"rnn": "GRU"},
     "frame_stack": {},
-    "c51": {},
     "mpdqn": {},
-    "categorical_conv": {},
 }
 
 
