@@ -17,7 +17,7 @@ from policyport.runtime.runner import Runner
 from policyport.runtime.shortcut import AgentHooks
 
 # Up to this many values, looking at their bytes takes less time than NumPy's two calls do.
-_FEW_FLOATS = 1024
+_FEW_FLOATS = 3072
 _HIGH_BYTES = slice(3 if sys.byteorder == "little" else 0, None, 4)
 
 
