@@ -87,6 +87,19 @@ def test_mark_sparse_marks_what_follows_a_relu(graph, activation, sparse):
     assert [first.terms[0].sparse, second.terms[0].sparse] == [False, sparse]
 
 
+def test_a_large_layer_reads_a_feature_map_by_channel_and_skips_its_zeros(graph):
+    image = graph.Relu(graph.Conv(graph.input("x", 2, 12, 12), graph.weights(33, 2, 3, 3)))
+    y = graph.linear(graph.Flatten(image), 3300, 170)
+    [term] = kernels_after(graph, y, rewrites.optimise)[-1].terms
+    assert term.sparse and (np.diff(term.source.index) == 1).all()
+
+
+def test_mark_sparse_sees_through_pooling(graph):
+    image = graph.Relu(graph.Conv(graph.input("x", 2, 6, 6), graph.weights(5, 2, 3, 3)))
+    pooled = graph.MaxPool(image, kernel_shape=[2, 2])
+    assert kernels_after(graph, graph.linear(graph.Flatten(pooled), 45, 3), rewrites.optimise)[-1].terms[0].sparse
+
+
 @pytest.mark.parametrize("fill", [-1, 1])
 def test_skipping_zeros_works_with_none_and_with_all(graph, fill):
     y = graph.linear(graph.Relu(graph.input("x", 133)), 133, 77)

@@ -9,6 +9,9 @@ import numpy as np
 
 from policyport.native.expressions import Array, Buffer, Expr, Product, View, substitute, views
 
+# Weights of more bytes than this are far too many for an L2 cache.
+STREAMING_BYTES = 2 << 20
+
 ViewMap = Callable[[View], Expr]
 
 

@@ -177,18 +177,22 @@ def write_in_place(program: Program) -> Program:
 def mark_sparse(program: Program) -> Program:
     """Marks the terms that read a ReLU or a one-hot code: their zeros need not be multiplied."""
     often_zero: dict[Buffer, Array] = {}
+
+    def is_sparse(expr: Expr) -> bool:
+        if isinstance(expr, View):
+            return expr.buffer in often_zero and bool(often_zero[expr.buffer][expr.index].mean() > 0.5)
+        return _gives_zeros(expr)
+
     kernels = []
     for kernel in program.kernels:
         buffer = kernel.target.buffer
         zeros = often_zero.setdefault(buffer, np.zeros(buffer.size, bool))
-        zeros[kernel.target.index] = _gives_zeros(kernel.epilogue if isinstance(kernel, Dense) else kernel.value)
+        zeros[kernel.target.index] = is_sparse(kernel.epilogue if isinstance(kernel, Dense) else kernel.value)
         if isinstance(kernel, Dense):
-            terms = []
-            for term in kernel.terms:
-                known = often_zero.get(term.source.buffer)
-                mostly = known is not None and known[term.source.index].mean() > 0.5
-                # Zero times an infinite weight is NaN, which skipping would lose.
-                terms.append(replace(term, sparse=bool(mostly and np.isfinite(term.weights).all())))
+            # Zero times an infinite weight is NaN, which skipping would lose.
+            terms = (
+                replace(x, sparse=is_sparse(x.source) and bool(np.isfinite(x.weights).all())) for x in kernel.terms
+            )
             kernel = replace(kernel, terms=tuple(terms))
         kernels.append(kernel)
     return replace(program, kernels=tuple(kernels))

@@ -34,11 +34,10 @@ from policyport.native.codegen.memory import (
     scratch_stride,
 )
 from policyport.native.image import STEP_SYMBOL
-from policyport.native.program import Dense, Map, Program
+from policyport.native.program import STREAMING_BYTES, Dense, Map, Program
 from policyport.native.target import Target, VectorUnit
 
 SIGNATURE = (POINTER, I64, I64, POINTER, POINTER)
-STREAMING_BYTES = 2 << 20
 BLOCK_BYTES = 128 * 1024  # activations of one block: a small part of any L2 cache
 BLOCK_ROWS = (16, 64)  # enough that weights are reused, even where rows are large
 

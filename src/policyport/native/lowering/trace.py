@@ -19,7 +19,7 @@ from policyport.native.expressions import (
     rearrange,
 )
 from policyport.native.lowering.tensor import Shape, Tensor, row_shape
-from policyport.native.program import Dense, Kernel, Map, Reduce, Term, is_separable
+from policyport.native.program import STREAMING_BYTES, Dense, Kernel, Map, Reduce, Term, is_separable
 
 
 def allocate(shape: Shape, dtype: DType, like: Sequence[Tensor] = ()) -> Tensor:
@@ -87,7 +87,10 @@ class Trace:
         depth, columns = weights.shape
         if source.shape[source.axis(-1)] != depth:
             raise ValueError(f"{source.shape[-1]} features meet weights that take {depth}")
-        if source.buffer is None or not is_separable(source.cells.reshape(-1, depth)):
+        cells = source.cells.reshape(-1, depth)
+        # Whole channels of a feature map are often zero. Flattened by channel, their weights are skipped in long runs.
+        scattered = len(cells) == 1 and weights.nbytes > STREAMING_BYTES and (np.diff(cells) != 1).any()
+        if source.buffer is None or scattered or not is_separable(cells):
             source = self.contiguous(source)
         result = allocate((*source.shape[:-1], columns), source.dtype)
         term = Term(_view(source, -1, depth), weights)
