@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import torch
 from race_native_field import kept_bundle, makers
-from race_native_peers import C_PEER, GCC, HERE, PEERS, RUNTIMES
+from race_native_peers import GCC, GENERATED_C, HERE, PEERS, RUNTIMES
 from racing import markdown_table, race
 
 import policyport
@@ -89,11 +89,16 @@ def race_policy(group, name, make, options, read_us):
     summary = policyport.load_agent(bundle.path, "native").runner.executable.summary
     peers = [peer for peer in PEERS if peer != SLOW_TO_BUILD or options.inductor in (group, "all")]
     times = {}
+    if options.prepare:
+        print(f"Preparing {name}", file=sys.stderr)
+        peers = [peer for peer in peers if peer == SLOW_TO_BUILD or peer in GENERATED_C]
     for asked in options.batches[: 2 if options.prepare else None]:
         batch = min(asked, 1 << (MOST_MULTIPLY_ADDS // summary.multiply_adds).bit_length() - 1)
         inputs = [act_arguments(bundle.spec, ports) for ports in varied_inputs(bundle.spec, batch)]
         acts = contenders(bundle, batch, work, peers, inputs)
-        rounds = 1 if options.prepare else int(np.clip(2e9 / (batch * summary.multiply_adds), 4, 30))
+        if options.prepare:
+            continue
+        rounds = int(np.clip(2e9 / (batch * summary.multiply_adds), 4, 30))
         with torch.inference_mode():
             times[asked] = batch, race(acts, inputs, rounds, turn_s=0.002)
         print(f"{name}, batch {batch}:", *(f"{k} {us:.2f};" for k, us in times[asked][1].items()), file=sys.stderr)
@@ -120,7 +125,7 @@ def summary_table(entries, batches):
         ("trained policies alone", 1, trained, fastest, RUNTIMES),
         (f"trained, {WIDE} or more wide", 1, [e for e in trained if e.widest >= WIDE], fastest, RUNTIMES),
         (f"all that are {WIDE} or more wide", 1, [e for e in plain if e.widest >= WIDE], fastest, RUNTIMES),
-        ("dense", 1, plain, C_PEER, [C_PEER]),
+        *(("dense", 1, plain, peer, [peer]) for peer in GENERATED_C),
         ("convolutional", 1, [entry for entry in entries if entry.convolves], fastest, RUNTIMES),
         *(("all", batch, entries, fastest, RUNTIMES) for batch in batches if batch > 1),
     ]
@@ -140,7 +145,7 @@ def batch_table(entries, asked):
         row = [entry.name + f" (batch {batch})" * (batch != asked), entry.group]
         row += [*(microseconds(times.get(name)) for name in names), ratio(entry.gain(asked))]
         if single:
-            row += [ratio(entry.gain(1, [C_PEER])), f"{entry.weight_bytes / 1000:.0f}", microseconds(entry.read_us)]
+            row += [ratio(entry.gain(1, GENERATED_C)), f"{entry.weight_bytes / 1000:.0f}", microseconds(entry.read_us)]
         rows.append(row)
     more = ["Gain over C", "Weights, kB", "Reading them"] * single
     return markdown_table(["Policy", "Group", *names, "Gain", *more], rows)

@@ -6,6 +6,9 @@
 
 #include SOURCE
 
+/* For ctypes. */
+__attribute__((visibility("default"))) void run_model(void *obs, void *action) { model(obs, action); }
+
 static PyObject *act(PyObject *self, PyObject *obs) {
     npy_intp size = ACTION_SIZE;
     PyObject *action = PyArray_SimpleNew(1, &size, ACTION_TYPE);

@@ -4,11 +4,13 @@ Each function returns an `act` for one batch size, or None where the peer does n
 check no input. What is slow to build is kept in `work`.
 """
 
+import ctypes
 import importlib.util
 import io
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +73,7 @@ def onnx_runtime(bundle, batch, work):
     for bind, arrays in ((bound.bind_input, binding.inputs), (bound.bind_output, binding.outputs)):
         for name, array in arrays.items():
             bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-    return bare_act(binding, lambda: session.run_with_iobinding(bound), first_output(binding))
+    return bare_act(binding, partial(session.run_with_iobinding, bound), first_output(binding))
 
 
 def openvino(bundle, batch, work):
@@ -79,14 +81,15 @@ def openvino(bundle, batch, work):
 
     core, binding = ov.Core(), Binding(bundle.spec, batch)
     model = core.read_model(bundle.read(FORMAT_FILES["onnx"]), b"")
-    model.reshape({name: array.shape for name, array in binding.inputs.items()})
+    if not (batch == 1 and bundle.name.startswith("option_critic")):  # OpenVINO 2026.5.1 crashes on these.
+        model.reshape({name: array.shape for name, array in binding.inputs.items()})
     # It would otherwise compute in bfloat16 where the processor can.
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     request = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
     for name, array in (binding.inputs | binding.outputs).items():
         request.set_tensor(name, ov.Tensor(array, shared_memory=True))
     infer = super(ov.InferRequest, request).infer  # The Python wrapper spends longer than a small model does.
-    return bare_act(binding, lambda: infer({}, True, False), first_output(binding))
+    return bare_act(binding, partial(infer, {}, True, False), first_output(binding))
 
 
 def _torch_act(bundle, batch, step):
@@ -125,41 +128,50 @@ def aot_inductor(bundle, batch, work):
         program = torch.export.load(io.BytesIO(bundle.read(FORMAT_FILES["pt2"])))
         if batch == 1:
             program = torch.export.export(program.module(), tuple(x[:1] for x in example_tensors(bundle.spec)))
-        partial = package.with_name("partial.pt2")
+        unfinished = package.with_name("partial.pt2")
         torch._inductor.aoti_compile_and_package(
-            program, package_path=str(partial), inductor_configs={"freezing": True}
+            program, package_path=str(unfinished), inductor_configs={"freezing": True}
         )
-        partial.rename(package)
+        unfinished.rename(package)
     return _torch_act(bundle, batch, torch._inductor.aoti_load_package(str(package)).loader.run)
 
 
-def emx(bundle, batch, work):
+def _emx_module(bundle, batch, work):
     """Dense policies at batch 1: one observation in, one action out."""
     spec = bundle.spec
     if batch > 1 or spec.input_names != ["obs"] or len(spec.outputs) > 1 or len(spec.inputs[0].shape) > 1:
         return None
-    library, source, weights = work / "emx.so", work / "model.c", work / "model.bin"
-    if not library.exists():
+    library, source, weights = work / "model.so", work / "model.c", work / "model.bin"
+    if not source.exists():
         generate = [sys.executable, "-m", "emx_onnx_cgen", "compile", bundle.path / FORMAT_FILES["onnx"], source]
-        subprocess.run(
-            [*generate, "--model-name=model", "--input-dim=obs:0=1", "--large-temp-threshold=0"],
-            check=True,
-            capture_output=True,
-        )
-        action = spec.outputs[0]
+        settings = ["--model-name=model", "--input-dim=obs:0=1", "--large-temp-threshold=0"]
+        subprocess.run([*generate, *settings], check=True, capture_output=True)
+    if not library.exists():
+        action, code = spec.outputs[0], work / "model.o"
         flags = [f'-DSOURCE="{source.resolve()}"', f"-DACTION_SIZE={action.size}"]
         flags += [f"-DACTION_TYPE=NPY_{action.dtype.upper()}", *["-DWEIGHTS_IN_FILE"] * weights.exists()]
         flags += [f"-I{sysconfig.get_path('include')}", f"-I{np.get_include()}", "-fvisibility=hidden"]
-        subprocess.run(
-            [*GCC, "-ffast-math", *flags, "-c", HERE / "race_native_emx.c", "-o", work / "emx.o"], check=True
-        )
+        subprocess.run([*GCC, "-ffast-math", *flags, "-c", HERE / "race_native_emx.c", "-o", code], check=True)
         # Linking with -ffast-math would change the floating-point mode of this whole process.
-        subprocess.run(["gcc", "-shared", work / "emx.o", "-lm", "-o", library], check=True)
+        subprocess.run(["gcc", "-shared", code, "-lm", "-o", library], check=True)
     module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("emx", library.resolve()))
     module.load(str(weights))
-    return module.act
+    return module
+
+
+def emx_extension(bundle, batch, work):
+    module = _emx_module(bundle, batch, work)
+    return module and module.act
+
+
+def emx_ctypes(bundle, batch, work):
+    module, binding = _emx_module(bundle, batch, work), Binding(bundle.spec, batch)
+    if not module:
+        return None
+    ports = [ctypes.c_void_p(array.ctypes.data) for array in (binding.inputs["obs"], first_output(binding))]
+    return bare_act(binding, partial(ctypes.PyDLL(module.__file__).run_model, *ports), first_output(binding))
 
 
 RUNTIMES = {"ORT bound": onnx_runtime, "TorchScript": torchscript, "AOTInductor": aot_inductor, "OpenVINO": openvino}
-C_PEER = "emx + gcc"
-PEERS = {**RUNTIMES, C_PEER: emx}
+GENERATED_C = {"emx, ctypes": emx_ctypes, "emx, extension": emx_extension}
+PEERS = RUNTIMES | GENERATED_C
