@@ -54,6 +54,18 @@ IMPORTERS: tuple[Importer, ...] = (
     Importer("a live module", "live.module", (), (*_SPACES, "normalizer", "method", *_SB3_FRAMES)),
     Importer("an rsl_rl checkpoint", "rsl_rl.importer", ("weights",), _RUN),
     Importer("an rl_games checkpoint", "rl_games.importer", ("weights",), _RUN),
+    Importer(
+        "a XuanCe checkpoint",
+        "xuance.importer",
+        ("weights",),
+        ("activation", "config", "algorithm", "normalizer", *_SPACES, "options"),
+    ),
+    Importer(
+        "an RLlib checkpoint",
+        "rllib.importer",
+        ("folder", "pickle", "weights"),
+        ("activation", "normalizer", "frame_padding", *_SPACES, "options"),
+    ),
     Importer("a model file", "foreign.importer", ("torchscript", "onnx"), (*_SPACES, *_FRAMES, "options")),
 )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import yaml
-from recording import ROWS, observations, record, roughen
+from recording import ROWS, observations, record, record_case, roughen
 
 VERSION = version("rl-games")
 WIDTH, BOUND = 5, 2.0
@@ -122,4 +122,4 @@ def run(folder, model, changes, scratch):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for name, (model, changes) in CASES.items():
-            run(Path(sys.argv[1]) / f"rl_games-{VERSION}-{name}", model, changes, scratch)
+            record_case(Path(sys.argv[1]) / f"rl_games-{VERSION}-{name}", run, model, changes, scratch)

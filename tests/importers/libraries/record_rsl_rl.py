@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import yaml
-from recording import ROWS, observations, record, roughen
+from recording import ROWS, observations, record, record_case, roughen
 from tensordict import TensorDict
 
 MAJOR, MINOR = map(int, version("rsl-rl-lib").split(".")[:2])
@@ -98,5 +98,4 @@ def run(folder, settings, distils):
 
 if __name__ == "__main__":
     for name, settings in CASES.items():
-        torch.manual_seed(0)
-        run(Path(sys.argv[1]) / f"rsl_rl-{MAJOR}.{MINOR}-{name}", settings, name == "student")
+        record_case(Path(sys.argv[1]) / f"rsl_rl-{MAJOR}.{MINOR}-{name}", run, settings, name == "student")

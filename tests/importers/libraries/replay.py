@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import yaml
 
+from policyport.models.weights import upstream_names
 from policyport.runtime.agent import Agent
 from policyport.runtime.eager import EagerRunner
 from policyport.runtime.runner import Placement
@@ -25,7 +26,8 @@ def replay(agent, folder, obs=None):
     for step, first in enumerate(recording["first"]):
         agent.reset(first)
         reward = {"reward": recording["reward"][step]} if "reward" in recording else {}
-        actions.append(agent.act((recording["obs"] if obs is None else obs)[step], **reward))
+        action = agent.act((recording["obs"] if obs is None else obs)[step], **reward)
+        actions.append(np.column_stack(action) if isinstance(action, tuple) else action)
     return np.array(actions), recording["action"]
 
 
@@ -56,3 +58,25 @@ class Run:
         saved = torch.load(self.checkpoint, weights_only=False)
         torch.save(change(saved) or saved, self.checkpoint)
         return self
+
+
+def upstream_weights(policy):
+    """A family's weights under the names that its library gives them."""
+    weights = policy.network.state_dict()
+    return {theirs: weights[ours] for ours, theirs in upstream_names(policy.network).items()}
+
+
+def assert_same_scores(policy, original, steps=6):
+    """Over an episode, each with its own state."""
+    torch.manual_seed(0)
+    ports = [{x.name: torch.from_numpy(x.zeros(3)) for x in each.input_ports()} for each in (policy, original)]
+    for _ in range(steps):
+        drawn = {
+            name: (255 * torch.rand(x.shape)).to(x.dtype) if x.dtype == torch.uint8 else torch.randn(x.shape)
+            for name, x in ports[0].items()
+            if name != "state"
+        }
+        made = [each.eval()(own | drawn) for each, own in zip((policy, original), ports, strict=True)]
+        torch.testing.assert_close(made[0]["scores"], made[1]["scores"])
+        for own, results in zip(ports, made, strict=True):
+            own |= {"state": results["next_state"]} if "state" in own else {}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from policyport import export_policy, import_policy, load_agent
+from policyport.contract import spaces
 from policyport.models.step.blueprint import dump_policy, load_policy
 from tests.importers.libraries.replay import RECORDED, assert_replays, eager_agent
 
@@ -13,7 +14,10 @@ QUICK = ("rsl_rl-6.1-squashed", "rl_games-1.6.5-lstm-joined")
 
 
 def imported(name):
-    return import_policy(RECORDED / name)
+    """A hybrid policy does not record its action space."""
+    boxes = [spaces.Box.between(low, 2, (1,)) for low in (0, -1, -5)]
+    hybrid = spaces.Tuple(spaces=(spaces.Discrete(n=3), *boxes)) if name.endswith("pdqn") else None
+    return import_policy(RECORDED / name, action_space=hybrid)
 
 
 @pytest.mark.parametrize("name", NAMES)

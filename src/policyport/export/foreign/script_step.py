@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit._fuser import optimized_execution
 
 from policyport.contract.ports import Array
 from policyport.export import torchscript
@@ -20,7 +21,7 @@ def to_torchscript(function: Any, program: ScriptProgram, wiring: Wiring) -> byt
     outputs = {value.name: value for value in program.outputs}
     file = batched(function, program, [outputs[name] for name in wiring.used_outputs])
     step, spec = _Step(file, [value.name for value in program.inputs], wiring), wiring.spec()
-    with torch.jit.optimized_execution(True):  # Freezing needs it to inline nested calls.
+    with optimized_execution(True):  # Freezing needs it to inline nested calls.
         return torchscript.save(torchscript.traced(step, spec), spec, program.metadata)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit._fuser import optimized_execution
 
 from policyport.contract.errors import InputError
 from policyport.importers.foreign.program import Value
@@ -29,7 +30,7 @@ def load_script(path: Path) -> tuple[Any, dict[str, bytes]]:
         raise InputError(f"{path} has no forward method. Export the policy again with one.")
     for method in module._c._method_names():
         graph = module._c._get_method(method).graph
-        with torch.jit.optimized_execution(True):  # Without it, torch inlines only one level of calls.
+        with optimized_execution(True):  # Without it, torch inlines only one level of calls.
             torch._C._jit_pass_inline(graph)
         _move_to_cpu(graph)
     return module.eval(), extra_files

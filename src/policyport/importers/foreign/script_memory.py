@@ -57,7 +57,7 @@ def _stamp(value: Any) -> Any:
 
 def frozen_forward(module: Any, kept: Iterable[str]) -> Any:
     """A copy of the graph in which most attributes that never change are constants."""
-    frozen = torch._C._freeze_module(module._c, list(kept))  # type: ignore[arg-type]
+    frozen = torch._C._freeze_module(module._c, list(kept))
     return frozen._get_method("forward").graph.copy()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.jit._fuser import optimized_execution
 
 from policyport.contract.bundle import file_sha256
 from policyport.contract.errors import InputError
@@ -37,7 +38,7 @@ _NARROW = 128
 @contextmanager
 def as_written() -> Iterator[None]:
     """Run TorchScript operator by operator: its optimiser specialises on the shapes of the first calls."""
-    with without_deprecation_notices(), torch.no_grad(), torch.jit.optimized_execution(False):
+    with without_deprecation_notices(), torch.no_grad(), optimized_execution(False):
         yield
 
 

@@ -1,0 +1,1 @@
+"""RLlib checkpoints of torch policies and RL modules, and their weights alone."""

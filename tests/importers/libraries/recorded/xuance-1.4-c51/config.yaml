@@ -1,0 +1,10 @@
+activation: relu
+activation_action: tanh
+agent: C51DQN
+atom_num: 4
+obsnorm_range: 5
+policy: C51_Q_network
+representation: Basic_MLP
+use_obsnorm: false
+v_max: 9
+v_min: -1
