@@ -4,10 +4,14 @@ TARGETS_DIR := $(CURDIR)/build/targets
 TARGETS_TOOLS := $(TARGETS_DIR)/tools
 OLD_ONNXRUNTIMES := $(TARGETS_DIR)/onnxruntime-1.11.1 $(TARGETS_DIR)/onnxruntime-1.16.3
 
-.PHONY: test-targets targets-cpp targets-chromium
+.PHONY: test-targets test-onnx-passes targets-cpp targets-chromium
 
 test-targets: setup $(OLD_ONNXRUNTIMES) targets-cpp targets-chromium export/web/node_modules/.package-lock.json
 	OMP_NUM_THREADS=1 $(PY) -m pytest -m slow tests/export/test_deployment.py
+
+# Many more random graphs through the ONNX rewrites than `make test` takes.
+test-onnx-passes: setup
+	OMP_NUM_THREADS=1 $(PY) -m pytest -m slow tests/export/test_onnx_passes.py
 
 # ONNX Runtime 1.11 has no wheel for a Python after 3.9.
 $(TARGETS_TOOLS):

@@ -13,6 +13,9 @@ find_library(ONNXRUNTIME_LIBRARY onnxruntime)
 if(ONNXRUNTIME_INCLUDE AND ONNXRUNTIME_LIBRARY)
   add_executable(replay_onnxruntime onnxruntime_policy.cpp)
   target_include_directories(replay_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  # conda-forge's build needs the C++ library beside it, which may be newer than the compiler's.
+  cmake_path(GET ONNXRUNTIME_LIBRARY PARENT_PATH ONNXRUNTIME_FOLDER)
+  target_link_directories(replay_onnxruntime PRIVATE ${ONNXRUNTIME_FOLDER})
   target_link_libraries(replay_onnxruntime PRIVATE replay ${ONNXRUNTIME_LIBRARY})
 endif()
 

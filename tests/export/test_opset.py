@@ -1,10 +1,12 @@
 import numpy as np
+import onnx_ir as ir
 import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 from policyport.contract.errors import ExportError
-from tests.export.rewriting import answers, operators_after, rewritten
+from policyport.export.onnx import fitted
+from tests.export.rewriting import answers, model_of, operators_after, rewritten
 from tests.native.graphs import Graph
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"]
@@ -108,3 +110,10 @@ def test_an_old_file_is_raised(opset):
     x = g.Softmax(g.Concat(*g.Split(x, axis=2, split=[3, 3], outputs=2), axis=1), axis=1)
     y = g.Slice(g.ReduceSum(x, axes=[1], keepdims=0), starts=[1], ends=[3], axes=[1])
     operators_after(g, [y, g.ReduceMean(x, axes=[2])], opset)
+
+
+def test_the_standard_domain_may_have_its_other_name():
+    g = Graph(opset=13)
+    model = model_of(g, g.Tanh(g.input("x", 2)))
+    model.opset_import[0].domain = "ai.onnx"
+    assert fitted(ir.from_proto(model), 15).opset_imports == {"": 15}

@@ -30,6 +30,8 @@ from policyport.export.targets import OPSETS
 
 def raised(model: ir.Model, opset: int) -> ir.Model:
     """The model at `opset`, or as it is if it is already there or above."""
+    if "ai.onnx" in model.opset_imports:  # The standard domain's other name.
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     source = model.opset_imports[""]
     if source >= opset:
         return model
