@@ -5,7 +5,6 @@ import gc
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -24,9 +23,8 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for name in COMMANDS:
-    if find_spec(f"policyport.cli.{name}"):
-        module = import_module(f"policyport.cli.{name}")
-        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    module = import_module(f"policyport.cli.{name}")
+    app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
 
 
 def main(arguments: list[str] | None = None) -> None:

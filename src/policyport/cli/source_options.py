@@ -24,6 +24,9 @@ Options for reading SOURCE:
   --normalizer FILE    The statistics to use, or 'none'.
   --config FILE        The run's configuration, if not beside it.
   --frame-stack N      Keep a stack of N frames in `state`.
+  --frame-axis, --frame-padding, --frame-order
+                       How the frames were stacked.
+  --channels-last      Take an SB3 image as [height, width, channels].
   --name TEXT          What reports call the policy.
   --OPTION VALUE       A family's or importer's own option, such as
                        --atom-num 51 or --hidden-sizes 64,64."""

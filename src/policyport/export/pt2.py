@@ -27,7 +27,7 @@ def to_pt2(program: ExportedProgram, spec: StepSpec) -> bytes:
 def _drop_last_output(program: ExportedProgram) -> str:
     """Returns the name of the node that computed it."""
     output = program.graph.output_node()
-    *kept, last = output.args[0]  # type: ignore[misc]
+    *kept, last = output.args[0]
     output.args = (tuple(kept),)
     program.graph_signature.output_specs.pop()
     signature = program.module_call_graph[0].signature

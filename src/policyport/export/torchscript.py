@@ -52,7 +52,7 @@ def traced(step: nn.Module, spec: StepSpec) -> Any:
     names = spec.output_names + ["scores"] * (spec.scores is not None)
     with warnings.catch_warnings():
         # Whether the trace holds for other inputs is settled by the check, which runs on the saved file.
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         module = torch.jit.trace(Positional(step, spec.input_names, names), example_tensors(spec), check_trace=False)
     return _with_ports(module, spec, positional=True)
 
@@ -79,7 +79,7 @@ def _with_ports(step: Any, spec: StepSpec, positional: bool = False) -> Any:
 
 
 class _Ports(torch.jit.ScriptModule):
-    __constants__ = ("input_names", "result_names")  # type: ignore[assignment]
+    __constants__ = ("input_names", "result_names")
 
     def __init__(self, step: Any, spec: StepSpec) -> None:
         super().__init__()

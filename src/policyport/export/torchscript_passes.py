@@ -13,7 +13,10 @@ from typing import Any
 import torch
 
 # torch._C's graph classes have no usable annotations.
-Graph = Block = Node = Value = Any
+Graph = Any
+Block = Any
+Node = Any
+Value = Any
 
 _CHANGES_CONTAINER = re.compile(r"(\[\]|Dict\([^)]*\))\(\w+!")
 _MAX_UNROLLED = 4096

@@ -89,7 +89,8 @@ def _close_calls(reference: Reference, start: Arrays, end: Arrays) -> Arrays:
 
 def single_step(expected: Expected) -> Vectors:
     state = expected.inputs.get("state")
-    return Vectors(expected, (np.ones(len(expected), np.bool_) if state is None else ~state.any(1))[None])
+    first = np.ones(len(expected), np.bool_) if state is None else ~state.any(1)
+    return Vectors(expected, first.reshape(1, -1))
 
 
 def drawn_episodes(reference: Reference, source: InputSource, plan: Sequence[tuple[Kind, int]], batch: int) -> Vectors:

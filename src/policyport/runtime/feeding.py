@@ -65,20 +65,21 @@ class Feeder:
 
     def observations(self, obs: Any) -> tuple[Arrays, tuple[int, ...]]:
         """Each port's array, and their shared leading shape: () for one observation, else (batch,)."""
-        arrays, leading = {}, set()
+        arrays: Arrays = {}
+        leading: set[tuple[int, ...]] = set()
         for port, value in zip(self._ports, self._by_port(obs), strict=True):
             array = arrays[port.name] = _in_port_layout(port, as_numbers(port.name, value))
             if array.shape == port.shape:
                 leading.add(())
             elif array.shape[1:] == port.shape and array.ndim and len(array):
-                leading.add(array.shape[:1])  # type: ignore[arg-type]
+                leading.add(array.shape[:1])
             else:
                 raise InputError(
                     f"{port.name} has shape {array.shape}. Pass one observation of shape {port.shape}, "
                     "or a batch of them along a first axis."
                 )
             whole = self._ranges[port.name]
-            if whole is not None and not array.dtype == port.dtype == np.uint8:
+            if whole is not None and not array.dtype == port.dtype == "uint8":
                 _require_whole(port.name, array, *whole)
         if len(leading) > 1:
             shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())

@@ -16,7 +16,7 @@ from policyport.runtime.runner import Placement, Runner
 
 _GPU_PRECISION_SWITCHES: tuple[Any, ...] = (
     torch.backends.cuda.matmul,
-    torch.backends.cudnn.conv,
+    torch.backends.cudnn.conv,  # type: ignore[attr-defined]
     torch.backends.cudnn.rnn,
 )
 
