@@ -27,7 +27,7 @@ _ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "aten::_set_item": operator.setitem,
     "aten::add": operator.add,
     "aten::add_": operator.iadd,
-    "aten::append": lambda items, item: operator.iadd(items, [item]),
+    "aten::append": lambda items, item: items.__iadd__([item]),
     "aten::copy": lambda items: items.copy(),
     "aten::extend": list.extend,
     "aten::keys": list,
@@ -65,7 +65,7 @@ def resolve_containers(graph: Graph) -> None:
         node.destroy()
     torch._C._jit_pass_dce(graph)
     torch._C._jit_pass_constant_propagation(graph)
-    torch._C._jit_pass_constant_pooling(graph)
+    torch._C._jit_pass_constant_pooling(graph)  # type: ignore[attr-defined]
 
 
 class _Evaluation:
@@ -118,7 +118,7 @@ class _Evaluation:
                 return [_ON_CONTAINERS[kind](*arguments)]
         if kind == "prim::If" and not _is_symbol(first):
             return self._block(list(node.blocks())[0 if first else 1], [])
-        if kind == "prim::Loop" and not any(map(_is_symbol, arguments[:2])) and first <= _MAX_UNROLLED:
+        if kind == "prim::Loop" and not any(map(_is_symbol, arguments[:2])) and arguments[0] <= _MAX_UNROLLED:
             return self._unroll(next(node.blocks()), *arguments)
         return self._copy(node)
 
