@@ -6,7 +6,6 @@ launch. The host's ports lie in one pinned block, and memory never leaves the de
 
 import weakref
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -22,26 +21,12 @@ from policyport.runtime.torch_runner import TorchRunner, time_on_device, to_arra
 
 # Libraries pick kernels and allocate on their first calls, and TorchScript recompiles; none of that may be captured.
 _WARM_UP_STEPS = 4
-# Up to this size a kernel moves a port sooner than the copy engine, which takes microseconds to hand over to.
-_KERNEL_COPY_BYTES = 1 << 18
 # Not finite when the next state is not. It travels with the outputs, where the agent looks for NaN.
 _ALARM = Port(name="state alarm", dtype="float32", shape=())
 
 
 def _pinned_zeros(size: int) -> Array:
     return torch.zeros(size, dtype=torch.uint8, pin_memory=True).numpy()
-
-
-def _seen_from_device(pinned: Array) -> Tensor:
-    """Pinned memory has the same address on the device, so kernels can read and write it in place."""
-    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=pinned.__array_interface__))
-
-
-def _move(source: Tensor, target: Tensor) -> None:
-    if source.nbytes <= _KERNEL_COPY_BYTES:
-        torch.maximum(source, source, out=target)  # An exact copy of any type. copy_ would not use a kernel.
-    else:
-        target.copy_(source, non_blocking=True)
 
 
 def _host_ports(spec: StepSpec) -> StepSpec:
@@ -60,7 +45,7 @@ class GraphBinding(Binding):
         self._source, device, state = source, source.device, source.spec.input("state")
         with torch.cuda.device(device):
             super().__init__(_host_ports(source.spec), batch, _pinned_zeros)
-            self._host = {name: _seen_from_device(array) for name, array in (self.inputs | self.outputs).items()}
+        self._host = {name: torch.from_numpy(array) for name, array in (self.inputs | self.outputs).items()}
         self.outputs.pop(_ALARM.name, None)
         self._fed = {name: torch.zeros_like(self._host[name], device=device) for name in self.inputs}
         self._states = [] if state is None else [torch.zeros(batch, state.size, device=device) for _ in range(2)]
@@ -100,14 +85,14 @@ class GraphBinding(Binding):
     def _with_transfers(self, side: int) -> Callable[[], None]:
         def step() -> None:
             for name, tensor in self._fed.items():
-                _move(self._host[name], tensor)
+                tensor.copy_(self._host[name], non_blocking=True)
             for name, result in self._compute(side).items():
                 if name == "next_state":
-                    _move(result, self._states[1 - side])
+                    self._states[1 - side].copy_(result)
                     # The largest magnitude is finite only if every value is.
-                    torch.linalg.vector_norm(result, torch.inf, dim=1, out=self._host[_ALARM.name])
+                    self._host[_ALARM.name].copy_(result.abs().amax(1), non_blocking=True)
                 else:
-                    _move(result, self._host[name])
+                    self._host[name].copy_(result, non_blocking=True)
 
         return step
 
