@@ -92,6 +92,13 @@ def test_the_callers_policy_keeps_its_weights_and_modes(tmp_path):
     torch.testing.assert_close(policy.state_dict(), weights, rtol=0, atol=0)
 
 
+def test_a_torch_without_torchscript_still_gets_the_other_formats(tmp_path, monkeypatch):
+    for name in ("script", "trace", "freeze", "save", "load"):
+        monkeypatch.delattr(torch.jit, name)
+    bundle, report = policyport.export_policy(POLICIES["clipped"](), tmp_path)
+    assert report.passed and set(bundle.formats) == {"eager", "onnx", "pt2"}
+
+
 def test_a_file_that_fails_its_check_is_not_kept(copied, monkeypatch):
     before, write = contents(copied), torchscript.to_torchscript
     other = POLICIES["clipped"](seed=1).deployed()

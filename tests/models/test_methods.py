@@ -161,6 +161,13 @@ def test_rnd_changes_moments_only_when_told_to():
     assert network.obs_rms.count == 12
 
 
+@pytest.mark.parametrize("family", ["rnd_bonus", "mlp_scorer"])
+def test_a_network_on_vectors_trains_on_what_the_encoder_makes_of_an_image(family):
+    policy, ports = Case(family, HWC, None, {}).build(), {"obs": torch.randint(256, (3, *HWC.shape), dtype=torch.uint8)}
+    obs, (name,) = policy.step.encoder(ports)["obs"], policy.output_names()
+    assert_close(policy.network([obs] if family == "mlp_scorer" else obs)[name], policy(ports)[name])
+
+
 def test_rnd_scales_constant_rewards_finitely_and_keeps_its_batch():
     network = network_of("rnd_bonus", None)
     assert not network.normalize_int_rew(torch.zeros(4, 2)).any()

@@ -158,6 +158,17 @@ def test_the_margin_is_the_distance_to_another_option():
     assert made["margin"].tolist() == [0.5, 0.25, 0.5, 0.125]
 
 
+def test_a_lone_option_is_never_at_a_tie():
+    network = Case("option_critic", VECTOR, MOTORS, {"option_size": 1}).build().network
+    assert "margin" not in network.act({"obs": torch.zeros(2, 5), "state_in_0": torch.zeros(2, 1)}, True)
+
+
+def test_a_stack_of_one_frame_has_no_state():
+    policy, obs = Case("frame_stack", VECTOR, BUTTONS, {"num_frames": 1}).build(), torch.randn(3, 5)
+    assert (policy.spec().input_names, policy.spec().output_names) == (["obs"], ["action"])
+    torch.testing.assert_close(policy({"obs": obs})["scores"], policy.network(obs[:, None])["logits"])
+
+
 def test_a_sampled_q_step_is_epsilon_greedy():
     outputs, _, made = sampled(Case("dueling_dqn", VECTOR, BUTTONS, {"epsilon": 0.4}), 20_000)
     expected = 0.1 + 0.6 * one_hot(made["action"][0], 4).numpy()

@@ -101,10 +101,19 @@ def test_acting_and_the_exported_state_see_the_same(drawn, steps, fragment_lengt
             trajectory.fragment()
 
 
-@pytest.mark.parametrize("view", [View("obs", 1), View("actions", 0), View("rewards", "-1:0")])
+@pytest.mark.parametrize("view", [View("obs", 1), View("actions", 1), View("rewards", "-1:1")])
 def test_acting_cannot_see_the_future(view):
     with pytest.raises(InputError, match=r"'x' reads .* does not exist yet"):
         Trajectory({"x": view}, [0.0]).inputs()
+
+
+def test_this_steps_reward_is_zero_while_acting_and_is_never_deployed():
+    declared = {"x": View("rewards", "-1:0")}
+    trajectory = Trajectory(declared, [0.0])
+    trajectory.add(0, 5.0, [1.0])
+    assert trajectory.inputs()["x"].tolist() == [[5, 0]] and trajectory.fragment()["x"].tolist() == [[0, 5]]
+    with pytest.raises(InputError, match=r"'x' reads .* does not exist yet"):
+        Memory(declared, SHAPES)
 
 
 def test_default_model_and_trainer_views_merge():

@@ -29,8 +29,8 @@ def model_files(
     files[FORMAT_FILES["onnx"]] = onnx.finish(onnx.from_program(program), spec, opset, target)
     progress("Writing PT2")
     files[FORMAT_FILES["pt2"]] = to_pt2(program, spec)
-    # TorchScript is deprecated. On a torch without it, the other formats are still written.
-    if hasattr(torch, "jit"):
+    # TorchScript is deprecated. On a torch without its compiler, the other formats are still written.
+    if hasattr(getattr(torch, "jit", None), "script"):
         from policyport.export.torchscript import to_torchscript
 
         progress("Writing TorchScript")

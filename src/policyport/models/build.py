@@ -17,6 +17,7 @@ from policyport.models.catalogue import Family, find_family
 from policyport.models.families.base import FamilyNetwork
 from policyport.models.fitting import Fit, ImageLayout, fit
 from policyport.models.listing import chosen_values
+from policyport.models.options.base import IMAGE_LAYOUTS
 from policyport.models.step.encoder import Encoder, flat_features
 from policyport.models.step.policy import Policy
 
@@ -60,7 +61,7 @@ def example_policy(name: str, seed: int = 0, **options: Any) -> Policy:
 
 
 def _encoder(space: spaces.Space, fitted: Fit) -> Encoder:
-    if not isinstance(space, spaces.Box) or not space.shape:
+    if not isinstance(space, spaces.Box) or not space.shape or fitted.wanted == "flat":
         leaves = observation_leaves(space)
         names = [f"obs.{key}" for key in space.spaces] if isinstance(space, spaces.Dict) else list(leaves)
         return Encoder(names, [flat_features(leaves[name])[0] for name in names], joined=True)
@@ -85,7 +86,7 @@ def _source(
     continuous = isinstance(actions, spaces.Box | spaces.Tuple)
     steps = {
         "encodes observations as one vector": not isinstance(observations, spaces.Box),
-        f"reads images as {str(fitted.found).upper()}": fitted.wanted != "array",
+        f"reads images as {str(fitted.found).upper()}": fitted.wanted in IMAGE_LAYOUTS,
         "normalises observations": network.statistics() is not None,
         f"remembers {', '.join(remembered)}": bool(remembered),
         "rescales actions from [-1, 1] to their bounds": continuous and rule.rescale,

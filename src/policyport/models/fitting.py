@@ -10,7 +10,7 @@ from policyport.contract import spaces
 from policyport.contract.errors import InputError
 from policyport.contract.ports import observation_leaves
 from policyport.models.catalogue import Family
-from policyport.models.options.base import ActionSpace, Flat, Layout, Observation, Options
+from policyport.models.options.base import IMAGE_LAYOUTS, ActionSpace, Flat, Layout, Observation, Options
 
 ImageLayout = Literal["hwc", "chw"]
 _MAX_NESTING = 4
@@ -36,8 +36,8 @@ def fit(
     given = _dotted(family, given)
     chosen = family.options.presets(observation, given) | given
     wanted = family.options.layout(chosen)
-    shape = observation.shape
-    if wanted != "array":
+    shape = (math.prod(observation.shape),) if wanted == "flat" else observation.shape
+    if wanted in IMAGE_LAYOUTS:
         if observation.image is None:
             raise InputError(
                 f"With these options {family.name} reads images, but observations are "

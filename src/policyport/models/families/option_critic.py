@@ -101,6 +101,7 @@ class OptionNetwork(VectorNetwork):
         if extras:
             made.update(self._option_outputs(x))
             made["option"], made["mu"] = option.flatten(), self.squash(scores)
+        if extras and self.option_size > 1:  # A lone option is never at a tie.
             lead = preference.amax(1, keepdim=True) - preference
             to_other_option = torch.where(made["state_out_0"] == self.codes, self.certain, lead)
             made["margin"] = torch.minimum(to_other_option, torch.where(running, ending.abs(), self.certain)).amin(1)

@@ -141,7 +141,8 @@ class C51(QNetwork):
 
 
 def _never_scripted(method: Method) -> Method:
-    return torch.jit.unused(method) if hasattr(torch, "jit") else method  # type: ignore[return-value]
+    unused = getattr(getattr(torch, "jit", None), "unused", None)
+    return method if unused is None else unused(method)
 
 
 class NoisyDqn(Dqn):

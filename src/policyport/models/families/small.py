@@ -125,7 +125,7 @@ class MlpScorer(FamilyNetwork):
         return self._score(torch.cat(inputs, -1))
 
     def act(self, inputs: dict[str, Tensor], extras: bool) -> dict[str, Tensor]:
-        return self._score(inputs["obs"].flatten(1))
+        return self._score(inputs["obs"])
 
     def _score(self, x: Tensor) -> dict[str, Tensor]:
         return {"score": self.mlp(x).squeeze(-1) if self.single else self.mlp(x)}

@@ -16,8 +16,9 @@ from policyport.contract.record import Record
 
 # Options by dotted name, such as "backbone.hidden_layers".
 Flat = dict[str, Any]
-# How a network wants its observation: as the environment shapes it, or as an image with these axes.
-Layout = Literal["array", "hwc", "chw"]
+# How a network wants its observation: as the environment shapes it, as one vector, or as an image with these axes.
+Layout = Literal["array", "flat", "hwc", "chw"]
+IMAGE_LAYOUTS = ("hwc", "chw")
 ActionKind = Literal["discrete", "multi_discrete", "multi_binary", "box", "hybrid"]
 
 

@@ -198,8 +198,4 @@ class RndBonus(Convolving):
 
     @classmethod
     def layout(cls, options: Flat) -> Layout:
-        return "chw" if options.get("extractor") == "conv" else "array"
-
-    @classmethod
-    def from_spaces(cls, shape: tuple[int, ...], action: ActionSpace | None, options: Flat) -> Flat:
-        return {"input_shape": shape if cls.layout(options) == "chw" else (math.prod(shape),)}
+        return "chw" if options.get("extractor") == "conv" else "flat"

@@ -1,9 +1,19 @@
 """Options of the small policy-gradient networks and the scorer."""
 
-import math
 from typing import Annotated
 
-from policyport.models.options.base import Actions, FromSpaces, InputShape, Options, Rescaling, Size, Sizes, SomeSizes
+from policyport.models.options.base import (
+    Actions,
+    Flat,
+    FromSpaces,
+    InputShape,
+    Layout,
+    Options,
+    Rescaling,
+    Size,
+    Sizes,
+    SomeSizes,
+)
 
 
 class PolicyGradient(Rescaling):
@@ -23,6 +33,10 @@ class ActorCriticMlp(PolicyGradient):
 
 
 class MlpScorer(Options):
-    input_dims: Annotated[Size, FromSpaces(lambda shape, action: math.prod(shape))]
+    input_dims: Annotated[Size, FromSpaces(lambda shape, action: shape[0])]
     hidden_sizes: Sizes = (64, 64)
     output_dims: Size = 1
+
+    @classmethod
+    def layout(cls, options: Flat) -> Layout:
+        return "flat"

@@ -23,7 +23,7 @@ class Track(nn.Module):
     def __init__(self, column: str, shape: Sequence[int], views: Mapping[str, View]) -> None:
         super().__init__()
         for name, view in views.items():
-            view.check_for_acting(name)
+            view.check_for_acting(name, deployed=True)
         self.history = History(column, shape, views)
         self.column, self.width, self.is_reward = column, self.history.width, column == "rewards"
         self.arrives = is_observation(column) or self.is_reward
@@ -78,6 +78,13 @@ class Memory(nn.Module):
             StateSlot(name=name, start=sum(self.sizes[:index]), size=self.sizes[index])
             for index, name in enumerate(self.slot_names)
         )
+
+    def present(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The views of a memory that keeps nothing, such as a stack of one frame."""
+        views: dict[str, Tensor] = {}
+        for track in self.tracks:
+            views.update(track.history.select(columns[track.column].reshape(-1, track.width)))
+        return views
 
     def read(self, state: Tensor, columns: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The views for this step, and what `write` needs of the old state."""

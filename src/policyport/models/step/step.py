@@ -26,7 +26,9 @@ class Step(nn.Module):
         extras: bool,
     ) -> None:
         super().__init__()
-        self.encoder, self.memory, self.network, self.head = encoder, memory, network, head
+        self.encoder, self.network, self.head = encoder, network, head
+        # Views that read only the newest observation need no `state` port.
+        self.memory, self.stateless_views = (None, memory) if memory and not memory.sizes else (memory, None)
         self.reads_reward = memory is not None and memory.reads_reward
         self.samples = head is not None and head.noise_size > 0
         self.network_noise, self.extras = network_noise, extras
@@ -42,6 +44,8 @@ class Step(nn.Module):
         if self.memory is not None:
             views, timelines = self.memory.read(ports["state"], inputs)
             inputs.update(views)
+        if self.stateless_views is not None:
+            inputs.update(self.stateless_views.present(inputs))
         if self.samples:
             inputs["noise"] = ports["noise"][:, : self.network_noise]
         if self.network_noise > 0:

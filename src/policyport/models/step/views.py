@@ -59,10 +59,14 @@ class View:
             raise InputError(f"The shift {shift!r} must name at least one step, within {MAX_OFFSET} of now.")
         return list(offsets)
 
-    def check_for_acting(self, name: str) -> None:
-        """While acting, the newest observation exists, and every other column only up to the step before."""
+    def check_for_acting(self, name: str, deployed: bool = False) -> None:
+        """While acting, the newest observation exists, and every other column only up to the step before.
+
+        A view at the default shift of 0 is usual in training, and reads zeros then. A `deployed` step refuses
+        it, since its network was trained on the real values.
+        """
         column = self.data_col or name
-        newest = 0 if is_observation(column) else -1
+        newest = -1 if deployed and not is_observation(column) else 0
         if max(self.offsets()) > newest:
             raise InputError(
                 f"The view {name!r} reads {column!r} at shift {self.shift!r}, which does not exist yet "
