@@ -1,6 +1,7 @@
 """Saves algorithms with the installed RLlib, and records what it does with raw observations when not exploring."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -110,10 +111,15 @@ def run_policy(folder, kind, actions, settings):
 
 
 def module_cases():
-    yield "module-ppo", PPOConfig, BOX, SMALL | {"head_fcnet_hiddens": [3], "free_log_std": True}, True
-    yield "module-discrete", PPOConfig, spaces.Discrete(3), SMALL | {"vf_share_layers": False}, False
-    yield "module-lstm", PPOConfig, BOX, SMALL | {"use_lstm": True, "lstm_cell_size": 3}, False
-    yield "module-dqn", DQNConfig, spaces.Discrete(3), SMALL | {"head_fcnet_hiddens": [5]}, False
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    whole = partial(DefaultModelConfig, **SMALL)
+    yield "module-ppo", PPOConfig, BOX, whole(head_fcnet_hiddens=[3], free_log_std=True), True
+    yield "module-discrete", PPOConfig, spaces.Discrete(3), whole(vf_share_layers=False), False
+    yield "module-lstm", PPOConfig, BOX, whole(use_lstm=True, lstm_cell_size=3), False
+    yield "module-dqn", DQNConfig, spaces.Discrete(3), whole(head_fcnet_hiddens=[5]), False
+    # Given a dict, or nothing, the checkpoint names no activation.
+    yield "module-defaults", PPOConfig, BOX, SMALL | {"head_fcnet_hiddens": [3]}, False
 
 
 def make_filter(*_):
@@ -123,10 +129,9 @@ def make_filter(*_):
 def run_module(folder, kind, actions, model, filtered):
     """The environment runner's own connectors and module, one episode for each row."""
     from ray.rllib.connectors.env_to_module import MeanStdFilter
-    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-    config = configured(kind, actions).rl_module(model_config=DefaultModelConfig(**model))
+    config = configured(kind, actions).rl_module(model_config=model)
     if filtered:
         config.env_runners(env_to_module_connector=make_filter)
     algorithm = config.build_algo()
@@ -160,7 +165,7 @@ def run_module(folder, kind, actions, model, filtered):
 
 def main():
     cases = [(run_policy, *case) for case in policy_cases()]
-    cases += [(run_module, *case) for case in module_cases() if VERSION != "2.5"]
+    cases += [] if VERSION == "2.5" else [(run_module, *case) for case in module_cases()]
     for run, name, *case in cases:
         record_case(Path(sys.argv[1]) / f"rllib-{VERSION}-{name}", run, *case)
     # What holds local paths, or only more copies of the whole configuration, is not kept.

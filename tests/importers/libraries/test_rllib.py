@@ -53,8 +53,10 @@ def saved_state(case):
     return {key: state[key] for key in ("weights", "policy_spec", "connector_configs")}
 
 
-def test_weights_alone_need_what_the_checkpoint_would_say(tmp_path):
-    (tmp_path / "weights.pkl").write_bytes(pickle.dumps(saved_state("2.5-lstm")["weights"]))
+@pytest.mark.parametrize("by_policy", [False, True])
+def test_weights_alone_need_what_the_checkpoint_would_say(tmp_path, by_policy):
+    weights = saved_state("2.5-lstm")["weights"]
+    (tmp_path / "weights.pkl").write_bytes(pickle.dumps({"default_policy": weights} if by_policy else weights))
     given = {}
     for missing, option in [
         ("--env", {"observation_space": VECTOR, "action_space": BOUNDS}),
@@ -72,6 +74,13 @@ def test_frame_stacking_models_act_as_their_families(tmp_path, family):
     original = build_policy(family, VECTOR, spaces.Discrete(n=3), num_frames=4)
     torch.save(upstream_weights(original), tmp_path / "model.pt")
     assert_same_scores(import_policy(tmp_path, observation_space=VECTOR, action_space=spaces.Discrete(n=3)), original)
+
+
+def test_a_model_that_only_shares_the_examples_layer_names_gets_no_guessed_activation(tmp_path):
+    original = build_policy("frame_stack", VECTOR, spaces.Discrete(n=3), num_frames=1)
+    torch.save(upstream_weights(original), tmp_path / "model.pt")
+    with pytest.raises(InputError, match="reads one frame"):
+        import_policy(tmp_path, observation_space=VECTOR, action_space=spaces.Discrete(n=3))
 
 
 def encoded(array):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import nn
@@ -26,6 +27,8 @@ from policyport.importers.state_dict import StateDict
 from policyport.models.chain import Chain
 from policyport.models.step.policy import Policy
 
+Member = TypeVar("Member")
+
 _SAC_LOG_STD = (-5.0, 2.0)
 _WEIGHT_MARKS = ("._model.0.weight", "action_branch.weight", "pi.net.mlp.0.weight")
 
@@ -46,8 +49,17 @@ def recognises(checkpoint: Checkpoint) -> bool:
         return True
     contents = checkpoint.contents
     return isinstance(contents, Mapping) and (
-        "policy_spec" in contents or any(str(key).endswith(_WEIGHT_MARKS) for key in contents)
+        "policy_spec" in contents or _is_weights(contents) or _is_weights_by_policy(contents)
     )
+
+
+def _is_weights(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(str(key).endswith(_WEIGHT_MARKS) for key in value)
+
+
+def _is_weights_by_policy(contents: Mapping[Any, Any]) -> bool:
+    """What an algorithm's `get_weights` returns."""
+    return bool(contents) and all(map(_is_weights, contents.values()))
 
 
 def load(checkpoint: Checkpoint, options: ImportOptions) -> Policy:
@@ -115,13 +127,15 @@ def _read(checkpoint: Checkpoint, policy: str | None) -> Saved:
         path = _chosen(state_files(path if checkpoint.kind == "folder" else path.parent), policy, path)
         return read_module(path) if path.name == MODULE else read_policy(path, read_pickle(path))
     contents = checkpoint.contents
-    return read_policy(path, contents) if "policy_spec" in contents else Saved(contents, [path])
+    if "policy_spec" in contents:
+        return read_policy(path, contents)
+    return Saved(_chosen(contents, policy, path) if _is_weights_by_policy(contents) else contents, [path])
 
 
-def _chosen(files: dict[str, Path], policy: str | None, folder: Path) -> Path:
-    if policy not in files and (policy is not None or len(files) > 1):
-        raise InputError(f"{folder} holds the policies {listing(files)}. Choose one with --policy.")
-    return files[policy or next(iter(files))]
+def _chosen(by_id: Mapping[str, Member], policy: str | None, source: Path) -> Member:
+    if policy not in by_id and (policy is not None or len(by_id) > 1):
+        raise InputError(f"{source} holds the policies {listing(by_id)}. Choose one with --policy.")
+    return by_id[policy or next(iter(by_id))]
 
 
 def _head(

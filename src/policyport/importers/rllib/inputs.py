@@ -91,6 +91,8 @@ def _windows(model: Model, width: int, actions: spaces.Space, run: RunSettings, 
     frames, rest = divmod(model.width, step)
     if rest or not frames:
         raise _misfit(model.width, step)
+    if frames == 1:  # Then only the names of its layers, which are common ones, suggest RLlib's example.
+        raise InputError(f"This model reads one frame, so it is not RLlib's frame-stacking model. {ADVICE}")
     run.note("num_frames", frames, "the first layer's width")
     parts = {"prev_n_obs": nn.Sequential(Reshape([frames * width]))}
     history = {"prev_n_obs": View("obs", f"{1 - frames}:0", obs_padding=padding)}

@@ -44,10 +44,10 @@ class ModelReader:
         for scope in ("", "action_model.", "encoder."):
             weights.skip(*(x for x in weights.modules(scope) if _TRAINING_ONLY.fullmatch(x.removeprefix(scope))))
         self.is_sac = weights.has("action_model")
-        self.sections = ("policy_model_config", "model") if self.is_sac else ("model",)
+        self.sections = ("policy_model_config", "model") if self.is_sac else ("model", "DefaultModelConfig")
 
     def keys(self, name: str) -> list[str]:
-        """SAC's policy network has settings of its own, over the model's."""
+        """SAC's policy network has settings of its own, over the model's. An RL module has defaults under them."""
         return [f"{section}.{name}" for section in self.sections]
 
     def read(self) -> Model:
@@ -62,7 +62,13 @@ class ModelReader:
         return self._module() if has("pi") or has("af") else self._default("action_model." * self.is_sac)
 
     def _activation(self, *keys: str) -> type[nn.Module]:
-        return activation_named(self.run.activation(self.given_activation, *keys, usual_file="checkpoint around it"))
+        name = self.run.choose("activation", self.given_activation, *keys, kind=str)
+        if name is None:
+            raise InputError(
+                f"{self.weights.label} does not record its {keys[0]}. Give the one used in training, as in "
+                '--activation tanh (activation="tanh" in Python), or pass the whole checkpoint.'
+            )
+        return activation_named(name)
 
     def _linears(self, pattern: str, width: int | None = None, step: int = 1) -> list[nn.Linear]:
         linears: list[nn.Linear] = []
@@ -157,11 +163,11 @@ class ModelReader:
         *inner, last = heads or [weights.linear(f"{head}.net.mlp.0", None)]
         trunk = []
         if inner:
-            name = self.run.choose("head activation", None, "model.head_fcnet_activation", kind=str)
+            name = self.run.choose("head activation", None, *self.keys("head_fcnet_activation"), kind=str)
             if name is None:
                 raise InputError(f"{weights.label} does not name its head's activation. Pass the whole checkpoint.")
             trunk = activated(inner, activation_named(name))
         weights.skip(f"{head}.log_std_clip_param_const")
         log_std = weights.take("pi.log_std", last.out_features) if "pi.log_std" in weights else None
-        layers = activated(hidden, self._activation("model.fcnet_activation"))
+        layers = activated(hidden, self._activation(*self.keys("fcnet_activation")))
         return Model(hidden[0].in_features, layers, last, core, trunk, log_std, "q" if head == "af" else "logits")

@@ -22,6 +22,8 @@ POLICY, MODULE, ALGORITHM, _CLASS = (
 )
 ADVICE = "Restore it with RLlib and pass its network to import_policy as a live module, or export it to ONNX."
 _MODULES = Path("learner_group", "learner", "rl_module")
+# A module saves only the settings that its user gave. Its catalog fills in the rest from DefaultModelConfig.
+_MODULE_DEFAULTS = {"fcnet_activation": "tanh", "head_fcnet_activation": "relu", "log_std_clip_param": 20.0}
 _POLICY_CLASSES = re.compile(
     r"(A?PPO|A[23]C|IMPALA|PG|MARWIL|BC|DQN|SimpleQ|(RNN)?SAC|CQL|DDPG|TD3)(Torch)?Policy", re.I
 )
@@ -89,7 +91,11 @@ def read_module(path: Path) -> Saved:
     if catalog is not None and not (isinstance(catalog, Global) and catalog.module.startswith("ray.")):
         raise InputError(f"{path} was built by the catalog {name_of(catalog)}, which is not RLlib's own. {ADVICE}")
     model = fields(arguments["model_config"])
-    config = {"model": model, "log_std_clip_param": model.get("log_std_clip_param")}
+    config = {
+        "model": model,
+        "DefaultModelConfig": {name: value for name, value in _MODULE_DEFAULTS.items() if name not in model},
+        "log_std_clip_param": (_MODULE_DEFAULTS | dict(model))["log_std_clip_param"],
+    }
     saved = Saved(read_pickle(path), [path, path.parent / _CLASS], config, name, lacks_filter=True)
     observations, actions = arguments["observation_space"], arguments["action_space"]
     roots = [folder for root in path.absolute().parents[4:5] for folder in (root / "env_runner", root)]
