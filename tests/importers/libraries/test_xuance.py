@@ -48,6 +48,21 @@ def test_an_image_policy_saved_as_a_bare_state_dict(tmp_path, norm):
     assert_same_scores(policy, original)
 
 
+@pytest.mark.parametrize(
+    ("case", "key"), [("dqn", "representation_hidden_size"), ("dqn", "q_hidden_size"), ("td3", "actor_hidden_size")]
+)
+def test_the_config_of_another_run_is_refused(copy, case, key):
+    run = copy(f"xuance-1.4-{case}")
+    assert_replays(eager_agent(import_policy(run.set(key, [6, 4]).checkpoint)), run.folder)
+    with pytest.raises(InputError, match=f"sets {key} to"):
+        import_policy(run.set(key, [6, 5]).checkpoint)
+
+
+def test_stray_statistics_are_neither_used_nor_ignored(copy):
+    with pytest.raises(InputError, match="training did not normalise"):
+        import_policy(copy("xuance-1.4-dqn").set("use_obsnorm", False).checkpoint)
+
+
 def test_statistics_that_are_lost_or_are_something_else_are_refused(copy):
     run = copy("xuance-1.4-dqn")
     file = run.folder / "obs_rms.npy"

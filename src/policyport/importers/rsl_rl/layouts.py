@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from policyport.contract.errors import InputError
+from policyport.importers.readers.inert import Inert
 from policyport.importers.readers.limits import listing
 from policyport.importers.state_dict import StateDict
 
@@ -16,9 +18,12 @@ ADVICE = (
 )
 # What training uses and acting does not, in rsl_rl and in the forks that add a motion prior.
 _TRAINING_ONLY = re.compile(
-    r".*(critic|teacher|privileged|optim|schedul|scaler|discriminator|reward|return|value).*|(amp|disc|rnd)(_.*)?"
-    r"|memory_[ct]|infos"
+    r".*(critic|optim|schedul|discriminator|reward|return|value).*|(amp|disc|rnd)(_.*)?|memory_[ct]|infos"
+    # Not any name with these words: a fork's actor may read a teacher_encoder or a privileged_encoder.
+    r"|teacher(_state_dict)?|(teacher|privileged)_obs_norm.*"
 )
+# A fork may pickle its normaliser whole, or as arrays.
+_STATISTICS = re.compile(r".*(norm|rms|mean|obs_scaler).*")
 
 
 class Layout(NamedTuple):
@@ -82,7 +87,7 @@ def actor_weights(contents: Mapping[Any, Any], layout: Layout, label: str) -> St
         key
         for key, value in contents.items()
         if key not in (layout.key, OUTER_NORMALIZER)
-        and _holds_weights(value)
+        and _may_act(str(key), value)
         and not _TRAINING_ONLY.fullmatch(str(key))
     ]
     if others:
@@ -92,5 +97,11 @@ def actor_weights(contents: Mapping[Any, Any], layout: Layout, label: str) -> St
     return weights
 
 
-def _holds_weights(value: Any) -> bool:
+def _may_act(key: str, value: Any) -> bool:
+    if _STATISTICS.fullmatch(key) and (value if isinstance(value, Mapping) else _has_parts(value)):
+        return True
     return isinstance(value, Mapping) and any(isinstance(part, Tensor) for part in value.values())
+
+
+def _has_parts(value: Any) -> bool:
+    return isinstance(value, Inert) or (isinstance(value, Tensor | np.ndarray) and value.ndim > 0)

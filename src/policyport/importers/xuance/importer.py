@@ -27,6 +27,9 @@ _REPRESENTATIONS = ("Basic_Identical", "Basic_MLP", "Basic_CNN")
 _POLICIES = {"PDQN_Policy": "pdqn", "MPDQN_Policy": "mpdqn", "Noisy_Q_network": "noisy_dqn"}
 _POLICIES |= {"C51_Q_network": "c51", "QR_Q_network": "qr_dqn"}
 _HYBRID = ("pdqn", "mpdqn", "spdqn")
+# The setting that lists the hidden sizes of the stack that acts.
+_HEAD_SIZES = dict.fromkeys(("dqn", "noisy_dqn", "c51", "qr_dqn"), "q_hidden_size")
+_HEAD_SIZES |= dict.fromkeys(("ddpg", "td3"), "actor_hidden_size") | dict.fromkeys(_HYBRID, "conactor_hidden_size")
 
 
 class XuanceOptions(Record):
@@ -108,6 +111,10 @@ class _Reader:
             representation |= (
                 self._cnn(shapes) if len(shapes[0]) == 4 else {"type": "mlp", "hidden_sizes": [x[0] for x in shapes]}
             )
+        if representation["type"] == "mlp":
+            self.run.require_sizes("representation_hidden_size", representation["hidden_sizes"])
+        if (key := _HEAD_SIZES.get(self.family)) is not None:
+            self.run.require_sizes(key, self.layers.hidden(head))
         first = (shapes or self.layers.linears(head))[0]
         if self.family == "drqn" and not shapes:
             first = self.layers.saved["eval_Qhead.rnn_layer.weight_ih_l0"].shape
@@ -183,12 +190,20 @@ class _Reader:
 
     def statistics_file(self, folder: Path) -> Path | None:
         given = self.options.normalizer
-        if given is False or self.family in _HYBRID:  # The hybrid agents never normalise.
+        if given is False or self.family in _HYBRID:
+            self.run.note("normalizer", "none", "option" if given is False else "the hybrid agents never normalise")
             return None
-        file = Path(given) if given is not None else folder / statistics.FILE
+        if not isinstance(given, Path | None):
+            raise InputError(f"normalizer is a {type(given).__name__}. Pass the path of {statistics.FILE}, or 'none'.")
+        file = folder / statistics.FILE if given is None else given.expanduser()
         if given is None and not file.exists():
             self.run.require_no_normalizer(f"{folder}, which lacks {statistics.FILE},", "use_obsnorm")
             return None
+        if given is None and self.run.get("use_obsnorm", bool) is False:
+            raise InputError(
+                f"{file} lies beside the checkpoint, but {self.run.label} says that training did not normalise. "
+                "Name the file with --normalizer, or pass --normalizer none."
+            )
         self.run.note("normalizer", file.name, "beside the checkpoint" if given is None else "option")
         return file
 
