@@ -114,6 +114,18 @@ def test_a_zip_that_lost_its_statistics_is_refused_without_any_config(normalized
         assert normalizer_of(import_policy(path, normalizer="none")) == "none"
 
 
+def test_a_zip_that_cannot_show_whether_it_was_normalised_says_so(plain_ppo, tmp_path):
+    path = save(
+        trained(SAC, "MlpPolicy", normalized(noise_env()), policy_kwargs={"net_arch": [4]}), tmp_path, "sac", None
+    )
+    (left,) = import_policy(path).source.left_to_caller
+    assert left.startswith("VecNormalize, if training used it")
+    assert not import_policy(path, normalizer="none").source.left_to_caller
+    assert not import_policy(save(plain_ppo, tmp_path)).source.left_to_caller
+    (tmp_path / "config.yml").write_text(zoo_config())
+    assert not import_policy(path).source.left_to_caller
+
+
 def test_stray_statistics_are_neither_used_nor_ignored(normalized_ppo, plain_ppo, tmp_path):
     normalized_ppo.get_env().save(tmp_path / "vecnormalize.pkl")
     with pytest.raises(InputError, match="training did not normalise"):

@@ -11,6 +11,10 @@ from policyport.importers.sb3.step import extended, with_normalizer
 from policyport.models.step.policy import Policy
 
 _JOINING_GOALS = "joining the environment's observation and desired_goal, in that order, as HER did before 1.1"
+_ANY_NORMALIZER = (
+    "VecNormalize, if training used it: no statistics lie beside the zip, and it does not show whether there were any "
+    "(give --normalizer FILE or none)"
+)
 
 
 def recognises(checkpoint: Checkpoint) -> bool:
@@ -30,11 +34,12 @@ def load(checkpoint: Checkpoint, options: ImportOptions) -> Policy:
         origin = "found beside the model" if normalization else "no statistics lie beside the model"
     else:
         normalization, origin = None if options.normalizer is False else normalization_of(options.normalizer), "option"
+    unsettled = options.normalizer is None and normalization is None and run.leaves_normalizer_open(config)
     if normalization is not None and saved.flattens_goals:
         normalization = normalization.with_goals_joined()
     source = extended(
         with_normalizer(model.source, normalization, origin),
         files=file_hashes(config.path) if config.path else {},
-        left_to_caller=[_JOINING_GOALS] * saved.flattens_goals,
+        left_to_caller=[_ANY_NORMALIZER] * unsettled + [_JOINING_GOALS] * saved.flattens_goals,
     )
     return assemble(model.with_source(source), normalization, config.wrappers, options)

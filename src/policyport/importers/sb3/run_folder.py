@@ -9,7 +9,7 @@ import numpy as np
 
 from policyport.contract import spaces
 from policyport.contract.errors import InputError
-from policyport.contract.ports import observation_leaves
+from policyport.contract.ports import Array, observation_leaves
 from policyport.importers.checkpoint import file_head
 from policyport.importers.folders import entries
 from policyport.importers.readers.limits import brief, listing, reading
@@ -83,6 +83,18 @@ class RunFolder:
                 f"{fitting[0]} lies beside {label}, but {evidence} that training did not normalise. {_OVERRIDE}"
             )
         return found
+
+    def leaves_normalizer_open(self, config: Config) -> bool:
+        """With no statistics found, whether training may still have used some.
+
+        An off-policy zip keeps one step's raw and normalised observations, or else two raw ones in a row.
+        """
+        saved = self._saved
+        seen, raw = saved.field("_last_obs"), saved.field("_last_original_obs")
+        if config.normalizes is not None or raw is None:
+            return False
+        parts = seen.values() if isinstance(seen, dict) else [seen]
+        return any(not isinstance(part, np.ndarray) or _may_be_normalized(part, saved) for part in parts)
 
     def _statistics_files(self) -> tuple[list[Path], list[Path]]:
         """Those that could belong to the zip, and those named after another."""
@@ -179,12 +191,15 @@ def _used_normalizer(saved: SavedModel, space: spaces.Space) -> bool | None:
             continue
         if not isinstance(after, np.ndarray):
             return on_policy or None
-        # VecNormalize returns floats, and since 1.0 always float32.
-        may_be_normalized = after.dtype == np.float32 or (after.dtype == np.float64 and saved.version < (1, 0))
         changed = after.dtype != before.dtype or (_within(before, leaf) and not _within(after, leaf))
-        if may_be_normalized and not np.array_equal(after, before) and (on_policy or changed):
+        if _may_be_normalized(after, saved) and not np.array_equal(after, before) and (on_policy or changed):
             return True
     return None
+
+
+def _may_be_normalized(observations: Array, saved: SavedModel) -> bool:
+    """VecNormalize returns floats, and since 1.0 always float32."""
+    return bool(observations.dtype == np.float32 or (observations.dtype == np.float64 and saved.version < (1, 0)))
 
 
 def _within(observations: Any, box: spaces.Box) -> bool:
