@@ -76,6 +76,16 @@ def _value(text: str) -> Any:
     try:
         return _literal(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return _mapping(text) if text.lstrip().startswith("{") else text
+
+
+def _mapping(text: str) -> Any:
+    """A model file's names are often not Python's, as in `{input.1: [1, 48]}` and `{h:0: next_h:0}`."""
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError):
         return text
 
 

@@ -11,6 +11,7 @@ from onnx import numpy_helper, parser
 from torch import nn
 
 from policyport import InputError, export_policy, import_policy
+from policyport.cli.source_options import source_options
 from policyport.contract import spaces
 from policyport.export.foreign import convert
 from tests.importers.foreign import scripts
@@ -144,6 +145,11 @@ def test_a_match_in_size_alone_is_the_users_to_settle(write):
         import_policy(path)
     assert import_policy(path, options={"memory": {}}).spec().input_names == ["obs.command", "obs.obs"]
     assert import_policy(path, options={"memory": {"command": "velocity"}}).spec().input_names == ["obs", "state"]
+
+
+def test_the_command_line_takes_the_names_that_exporters_give():
+    typed = source_options(["--memory", "{h:0: next_h:0, input.1: 27}", "--input-shapes", "{onnx::Gemm_0: [1, 4]}"])
+    assert typed == {"memory": {"h:0": "next_h:0", "input.1": 27}, "input_shapes": {"onnx::Gemm_0": [1, 4]}}
 
 
 def test_an_unused_output_cannot_fail_the_export(write, tmp_path):

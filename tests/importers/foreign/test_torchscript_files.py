@@ -77,6 +77,30 @@ def test_a_traced_file_remembers_the_shape_of_its_images(save):
     assert_acts_like(import_policy(path), {"obs": obs}, as_its_author_runs_it(path, obs))
 
 
+class Overwrites(nn.Module):
+    """Writes an estimate into its observation, and takes its other inputs in a tuple."""
+
+    def __init__(self):
+        super().__init__()
+        self.estimate, self.actor = nn.Linear(3, 2), nn.Linear(300 + 8 + 3, 2)
+
+    def forward(self, obs, others):
+        obs[:, 3:5] = self.estimate(obs[:, :3])
+        return self.actor(torch.cat([obs, others[0].flatten(1), others[1]], 1))
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
+def test_a_traced_example_is_read_whatever_forward_does_with_it(save):
+    example = torch.zeros(1, 300), (torch.zeros(1, 2, 4), torch.zeros(1, 3))
+    ports = import_policy(save(Overwrites, lambda x: torch.jit.trace(x, example))).spec().inputs
+    assert {x.name: x.shape for x in ports} == {"obs.obs": (300,), "obs.others.0": (2, 4), "obs.others.1": (3,)}
+
+
+def test_a_float16_file_is_refused_before_it_can_fail_its_check(save):
+    with pytest.raises(InputError, match="again in float32"):
+        import_policy(save(lambda: nn.Linear(3, 2).half()))
+
+
 def test_optional_recurrent_arguments_become_state(save):
     path, obs = save(scripts.Explicit), observations(7)
     module, state, expected = torch.jit.load(path), None, []

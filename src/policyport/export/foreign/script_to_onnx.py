@@ -9,6 +9,7 @@ import io
 import warnings
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -48,14 +49,16 @@ def translate(function: Any, program: ScriptProgram, outputs: Sequence[str]) -> 
 def _from_script(function: Any, example: list[Tensor], outputs: int) -> ir.Model:
     buffer: Any = io.BytesIO()
     names = [f"input_{index}" for index in range(len(example))]
-    torch.onnx.export(
-        _spread(function, len(example), outputs),
-        tuple(example),
-        buffer,
-        input_names=names,
-        opset_version=OPSET,
-        dynamo=False,
-    )
+    # On a failure that the second exporter makes good, this one would print the whole graph among our results.
+    with mock.patch.object(torch._C, "_jit_onnx_log", create=True):
+        torch.onnx.export(
+            _spread(function, len(example), outputs),
+            tuple(example),
+            buffer,
+            input_names=names,
+            opset_version=OPSET,
+            dynamo=False,
+        )
     model = ir.from_proto(onnx.load_from_string(buffer.getvalue()))
     kept = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()  # It drops the inputs that go unread.

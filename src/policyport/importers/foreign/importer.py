@@ -53,6 +53,11 @@ def load(checkpoint: Checkpoint, options: ImportOptions) -> ForeignPolicy:
             f"{checkpoint.path} was written by policyport, and already has its ports. Run, check or time it as it is, "
             "or export its source again."
         )
+    if halves := [value for value in program.inputs if value.dtype == "float16"]:
+        raise InputError(
+            f"{checkpoint.path} computes in float16 ({listing(halves)}), which each runtime rounds in its own way, so "
+            "no copy of it can be checked. Export the policy again in float32."
+        )
     program.reduce_to_one_row()
 
     memory, settings = find_memory(program, own.memory)

@@ -11,6 +11,7 @@ from torch.jit._fuser import optimized_execution
 from policyport.contract.errors import InputError
 from policyport.importers.foreign.program import Value
 from policyport.importers.readers.archive import Archive, map_file
+from policyport.importers.readers.weights import read_traced_example
 
 _EXTRA = "extra/"
 
@@ -37,17 +38,25 @@ def load_script(path: Path) -> tuple[Any, dict[str, bytes]]:
 
 
 def traced_inputs(path: Path) -> dict[str, Value]:
-    """The example that torch.jit.trace has stored since torch 2.0, by argument name."""
-    if "traced_inputs.pkl" not in Archive(map_file(path), str(path)):
+    """The example that torch.jit.trace has stored since torch 2.0, by the name of each argument or its member.
+
+    torch's own `_restore_shapes` loses it if `forward` writes to an input.
+    """
+    archive = Archive(map_file(path), str(path))
+    if "traced_inputs.pkl" not in archive:
         return {}
-    # A copy of its own: shapes in the graph would let later passes fix the batch size.
-    forward = torch.jit.load(path, map_location="cpu", _restore_shapes=True).forward
-    kinds = {x.name: value.type() for x, value in zip(forward.schema.arguments, forward.graph.inputs(), strict=True)}
-    return {
-        name: Value(name, str(kind.dtype()).removeprefix("torch."), tuple(kind.sizes()))
-        for name, kind in kinds.items()
-        if kind.kind() == "TensorType" and kind.sizes() is not None
-    }
+    examples = read_traced_example(archive.read("traced_inputs.pkl"), str(path)).get("forward", ())
+    arguments = torch.jit.load(path, map_location="cpu").forward.schema.arguments[1:]
+    pairs = zip(arguments, examples, strict=True) if len(arguments) == len(examples) else ()
+    return {value.name: value for argument, example in pairs for value in _values_in(argument.name, example)}
+
+
+def _values_in(name: str, example: Any) -> Iterator[Value]:
+    if isinstance(example, torch.Tensor):
+        yield Value(name, str(example.dtype).removeprefix("torch."), tuple(example.shape))
+    elif isinstance(example, tuple | list | dict):
+        for key, member in example.items() if isinstance(example, dict) else enumerate(example):
+            yield from _values_in(f"{name}.{key}", member)
 
 
 def cause_of(error: Exception) -> str:

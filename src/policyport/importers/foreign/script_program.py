@@ -50,10 +50,11 @@ class ScriptProgram(Program):
         with as_written(), reading(str(path), "a TorchScript policy"):
             self.module, self.metadata = load_script(path)
             self.schema = self.module.forward.schema
-            self.arguments = argument_layouts(self.name, self.schema, hints.by_name)
+            traced = traced_inputs(path)
+            self.arguments = argument_layouts(self.name, self.schema, {**traced, **hints.by_name})
             resets = start_episode(self.module)
             self.start = Snapshot(self.module)
-            self.inputs, searched = self._find_inputs(hints, traced_inputs(path))
+            self.inputs, searched = self._find_inputs(hints, traced)
             self._find_memory(resets)
             has_memory = bool(self.hidden) or len(self.inputs) > 1
             shapes.require_unambiguous(self.name, self.inputs, searched, self._first_step, has_memory)

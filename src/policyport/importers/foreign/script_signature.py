@@ -27,7 +27,8 @@ def argument_layouts(label: str, schema: Any, named: Collection[str]) -> dict[st
         elif not argument.has_default_value():
             advice = "Export the policy again with tensors as its only arguments."
             if argument.type.kind() in ("ListType", "DictType"):
-                advice = f"Name its members, as in --input-shapes '{{{argument.name}.0: [1, 48]}}'."
+                member = f"{argument.name}.{'0' if argument.type.kind() == 'ListType' else 'KEY'}"
+                advice = f"Name its members, as in --input-shapes '{{{member}: [1, 48]}}'."
             raise InputError(f"{label} takes the argument {argument.name!r}, a {argument.type}. {advice}")
     if not layouts:
         raise InputError(f"{label} takes no tensor, so it is not a policy. Export it again.")

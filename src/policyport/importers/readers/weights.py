@@ -59,6 +59,16 @@ def read_weights(source: Path | bytes, label: str = "The weights file") -> Any:
     raise InputError(f"{label} holds something other than weights from torch.save or safetensors. Save them again.")
 
 
+def read_traced_example(data: bytes, label: str) -> Any:
+    """What torch.jit.trace kept of each method's inputs: tensors with a type and a shape, and no numbers."""
+    rebuilders: dict[str, Rebuilder] = {
+        "torch._utils._rebuild_tensor_v2": lambda dtype, _, shape, *__: torch.empty(shape, dtype=dtype, device="meta"),
+        "torch.jit._pickle.restore_type_tag": lambda value, _tag: value,
+        "torch.jit._pickle.build_tensorlist": lambda tensors: tensors,
+    }
+    return unpickle(io.BytesIO(data), label, REBUILDERS | rebuilders, lambda reference: _storage(reference).dtype)
+
+
 def is_legacy_torch(head: bytes) -> bool:
     """The format before torch 1.6 opens with a pickled constant."""
     return head.startswith(pickle.PROTO) and _LEGACY_MAGIC.to_bytes(10, "little") in head[:32]
