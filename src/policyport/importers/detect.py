@@ -117,6 +117,8 @@ def _unrecognised(source: Any) -> InputError:
         advice = "Unpack it and pass the checkpoint inside."
         if "parameter_list" in names:
             advice = "It is from the TensorFlow Stable Baselines, which is not supported."
+        if "archive_format" in names:
+            advice = "It is from torch.export. Pass the policy's checkpoint, or its ONNX or TorchScript file."
         return InputError(f"{source.path} is a zip of {listing(names) or 'nothing'}, not a checkpoint. {advice}")
     contents = source.contents
     found = f"a {contents.name if isinstance(contents, Inert) else type(contents).__name__}"

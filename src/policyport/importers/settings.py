@@ -10,6 +10,7 @@ from torch import nn
 from policyport.contract.errors import InputError
 from policyport.contract.manifest import Setting
 from policyport.contract.record import Record, first_problem
+from policyport.importers.checkpoint import file_head
 from policyport.importers.folders import entries
 from policyport.importers.options import ImportOptions
 from policyport.importers.readers.limits import brief, listing
@@ -63,7 +64,10 @@ class RunSettings:
 
     @classmethod
     def read(cls, path: Path | None) -> "RunSettings":
-        return cls({}, None) if path is None else cls(read_yaml(path), path.name)
+        if path is None:
+            return cls({}, None)
+        file_head(path)
+        return cls(read_yaml(path), path.name)
 
     def get(self, key: str, kind: Any = Any) -> Any:
         """None if it is absent. Isaac Lab writes a setting that was never made as an empty mapping."""

@@ -147,6 +147,15 @@ def test_a_match_in_size_alone_is_the_users_to_settle(write):
     assert import_policy(path, options={"memory": {"command": "velocity"}}).spec().input_names == ["obs", "state"]
 
 
+def test_nan_weights_are_bad_input(dense):
+    model = onnx.load(dense)
+    weight = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight) * np.nan, weight.name))
+    onnx.save(model, dense)
+    with pytest.raises(InputError, match="NaN weights"):
+        import_policy(dense)
+
+
 def test_the_command_line_takes_the_names_that_exporters_give():
     typed = source_options(["--memory", "{h:0: next_h:0, input.1: 27}", "--input-shapes", "{onnx::Gemm_0: [1, 4]}"])
     assert typed == {"memory": {"h:0": "next_h:0", "input.1": 27}, "input_shapes": {"onnx::Gemm_0": [1, 4]}}

@@ -96,6 +96,16 @@ def test_a_traced_example_is_read_whatever_forward_does_with_it(save):
     assert {x.name: x.shape for x in ports} == {"obs.obs": (300,), "obs.others.0": (2, 4), "obs.others.1": (3,)}
 
 
+def test_nan_weights_are_bad_input(save):
+    def diverged():
+        network = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2))
+        network[0].weight.data[1, 2] = torch.nan
+        return network
+
+    with pytest.raises(InputError, match="NaN weights"):
+        import_policy(save(diverged))
+
+
 def test_a_float16_file_is_refused_before_it_can_fail_its_check(save):
     with pytest.raises(InputError, match="again in float32"):
         import_policy(save(lambda: nn.Linear(3, 2).half()))

@@ -98,6 +98,13 @@ def test_a_config_that_does_not_fit_is_refused(copy, key, value, message):
         import_policy(copy("rsl_rl-2.3-mlp").set(key, value).checkpoint)
 
 
+def test_a_config_that_is_a_git_lfs_pointer_is_named_as_one(copy):
+    run = copy("rsl_rl-2.3-mlp")
+    run.config.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    with pytest.raises(InputError, match="git lfs pull"):
+        import_policy(run.checkpoint)
+
+
 def put(section, key, value):
     return lambda saved: (saved[section] if section else saved).update({key: value})
 

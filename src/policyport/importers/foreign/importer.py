@@ -4,6 +4,7 @@ import math
 import re
 from typing import Annotated
 
+import numpy as np
 from pydantic import ConfigDict, Field
 
 from policyport.contract import spaces
@@ -69,6 +70,9 @@ def load(checkpoint: Checkpoint, options: ImportOptions) -> ForeignPolicy:
     action_space, scores = _actions(program, action, scores, action_space)
     spare = tuple(value for value in outputs if value != action and value.name not in _PORT_NAMES)
     wiring = Wiring(observation_space, action_space, observations, memory, action, scores, spare, stack)
+    # Code may hold a single NaN on purpose. An argmax or a ReLU can hide the others from any run.
+    if any(x.dtype.kind == "f" and x.size > 1 and np.isnan(x).any() for x in program.weights(wiring.used_outputs)):
+        raise InputError(f"{checkpoint.path} holds NaN weights, so training diverged. Export an earlier save.")
     source = Source(
         name=checkpoint.name,
         library=program.format,

@@ -1,7 +1,7 @@
 """An ONNX file as a function of one row, run by ONNX Runtime."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 from policyport.contract.bundle import file_sha256
 from policyport.contract.errors import InputError
 from policyport.contract.manifest import Setting
-from policyport.contract.ports import Arrays
+from policyport.contract.ports import Array, Arrays
 from policyport.importers.foreign import shapes
 from policyport.importers.foreign.onnx_file import read_onnx
 from policyport.importers.foreign.program import Program, Shape, Value
@@ -58,6 +58,12 @@ class OnnxProgram(Program):
         except Exception as error:  # ONNX Runtime's exceptions share no base class.
             raise InputError(f"{self.name} fails in ONNX Runtime ({' '.join(str(error).split())[:300]}).") from error
         return {name: value for name, value in zip(names, made, strict=True) if isinstance(value, np.ndarray)}
+
+    def weights(self, outputs: Sequence[str]) -> Iterator[Array]:
+        graph = self.model(outputs).graph
+        for value in (*graph.initializers.values(), *(output for node in graph for output in node.outputs)):
+            if (tensor := ir.convenience.get_const_tensor(value)) is not None:
+                yield tensor.numpy()
 
     def before_argmax(self, output: str) -> Value | None:
         name = self._argmax_sources.get(output)

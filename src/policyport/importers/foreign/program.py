@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -78,6 +78,10 @@ class Program(ABC):
     @abstractmethod
     def run(self, inputs: Arrays, wanted: Collection[str] | None = None) -> Arrays:
         """At least the `wanted` outputs, or all of them, for one observation. Raises InputError if the file fails."""
+
+    @abstractmethod
+    def weights(self, outputs: Sequence[str]) -> Iterator[Array]:
+        """At least the constants that these outputs are computed from."""
 
     def example(self, random: np.random.Generator) -> Arrays:
         """Inputs for one step, early in an episode."""

@@ -1,6 +1,6 @@
 """A TorchScript file as a function of one row, with the memory that it hides made inputs and outputs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,9 @@ class ScriptProgram(Program):
             self._recall(inputs)
             made = {name: _array(tensor) for name, _, tensor in results_of(self._call(inputs))}
             return made | {memory.output: _array(owner.getattr(name)) for owner, name, memory, _ in self._places}
+
+    def weights(self, outputs: Sequence[str]) -> Iterator[Array]:
+        return (_array(x.float()) for x in _tensors_in(self.graph, {}).values() if x.is_floating_point())
 
     def _recall(self, inputs: Arrays) -> None:
         for owner, name, memory, assigned in self._places:

@@ -23,7 +23,9 @@ _TRAINING_ONLY = re.compile(
     r"|teacher(_state_dict)?|(teacher|privileged)_obs_norm.*"
 )
 # A fork may pickle its normaliser whole, or as arrays.
-_STATISTICS = re.compile(r".*(norm|rms|mean|obs_scaler).*")
+_STATISTICS = re.compile(
+    r"((actor|policy|student|empirical)_)?((obs|observation|state|input)_?)?(norm|rms|scaler|(running_)?mean).*"
+)
 
 
 class Layout(NamedTuple):
