@@ -134,7 +134,7 @@ def verdicts_on(fault, policy, bundle, folder):
         return {}
     copy, options = doctored(bundle, folder / "files", model_files(step, policy.spec())), {"failures": folder}
     verdicts = {x.backend: x for x in check_bundle(copy, backends="torchscript,pt2,onnx", **options).verdicts}
-    with suppress(BackendUnavailable):  # It refuses random numbers and fixed shapes, so it never runs them.
+    with suppress(BackendUnavailable):  # It refuses random numbers, fixed shapes and mixed rows.
         verdicts["native"] = check_bundle(copy, backends="native", **options).verdicts[0]
     if files := eager_files(faulty, policy):
         rebuilt = doctored(bundle, folder / "weights", files)

@@ -158,6 +158,65 @@ def test_a_gru_node_with_linear_before_reset_flipped_is_named(tmp_path):
     assert "linear_before_reset" in audit(file, policy, tmp_path)[0].likely_causes[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "kept", "cause"),
+    [
+        ("episode_starts", lambda flag: 1 - flag, None),
+        ("x", lambda flag: 1 - flag, None),
+        ("not_done", lambda flag: flag, None),
+        ("episode_starts", lambda flag: 1 - flag.max(), "a reset leaks between rows"),
+        ("episode_starts", lambda flag: 1 - 0 * flag, ""),
+    ],
+)
+def test_a_files_own_reset_flag_must_clear_its_row_and_no_other(name, kept, cause, tmp_path):
+    policy, gru = torch_recurrent(plain(unbounded(2), cell="gru"), "gru", 1)
+
+    def step(obs, h, flag):
+        y, h = gru(obs[None], h * kept(flag).view(1, -1, 1))
+        return body(policy)(y[0]), h
+
+    module, example = Function(step, gru, body(policy)), (torch.randn(1, 4), torch.randn(1, 1, WIDTH), torch.zeros(1))
+    file = save(module, example, tmp_path / "x.onnx", ["obs", "h", name], free=(0, 1, 0))
+    verdict, _ = audit(file, policy, tmp_path)
+    assert verdict.status == ("passed" if cause is None else "failed"), verdict.reason
+    assert cause is None or verdict.likely_causes[0].startswith(cause)
+
+
+def test_memory_may_be_packed_into_one_tensor_in_another_order(tmp_path):
+    policy, lstm = torch_recurrent(plain(unbounded(2), cell="lstm"), "lstm", 2)
+
+    def step(obs, state):
+        y, cells = lstm(obs[None], state.view(-1, 2, 2, WIDTH).permute(1, 2, 0, 3).contiguous().unbind(0))
+        return body(policy)(y[0]), torch.stack(cells).permute(2, 0, 1, 3).flatten(1)
+
+    example = (torch.randn(3, 4), torch.randn(3, 4 * WIDTH))
+    assert audit(save(Function(step, lstm, body(policy)), example, tmp_path / "x.pt"), policy, tmp_path)[0].passed
+
+
+@pytest.mark.parametrize(
+    "names", [("action_mean", "action"), ("value", "out"), ("action_log_std", "y"), ("deterministic_action", "action")]
+)
+def test_the_action_is_told_from_other_outputs_of_its_size(names, tmp_path):
+    policy = plain(unbounded(2))
+    module = Function(lambda x: (x[:, :2], body(policy)(x)), body(policy))
+    file = save(module, (torch.randn(1, 4),), tmp_path / "x.onnx", ["noise"], names)
+    assert audit(file, policy, tmp_path)[0].passed
+
+
+def test_a_wrong_choice_fails_beside_right_logits(tmp_path):
+    policy = plain(spaces.Discrete(n=3))
+    module = Function(lambda x: (body(policy)(x), body(policy)(x).argmin(1)), body(policy))
+    file = save(module, (torch.randn(1, 4),), tmp_path / "x.onnx", ["obs"], ["action_logits", "y"])
+    assert audit(file, policy, tmp_path)[0].status == "failed"
+
+
+def test_a_file_saved_in_training_mode_runs_with_its_dropout(tmp_path):
+    policy = plain(unbounded(2))
+    for training, status in ((False, "passed"), (True, "failed")):
+        torch.jit.script(nn.Sequential(nn.Dropout(0.1).train(training), body(policy))).save(tmp_path / "x.pt")
+        assert audit(tmp_path / "x.pt", policy, tmp_path)[0].status == status
+
+
 class HiddenMemory(nn.Module):
     def __init__(self, lstm, actor):
         super().__init__()

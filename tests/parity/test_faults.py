@@ -28,13 +28,22 @@ HOSTS = {
 }
 
 
+# The native compiler refuses a graph that draws numbers, fixes its batch or mixes its rows.
+NOT_COMPILED = (
+    "sampling left on",
+    "batch size baked in",
+    "a reset that leaks between rows",
+    "argmax over the whole batch",
+)
+
+
 @pytest.mark.parametrize("title", FAULTS)
 def test_a_planted_fault_fails_in_every_format_and_is_named(title, bundle_of, tmp_path):
     host = next((name for name, titles in HOSTS.items() if title in titles), "clipped")
     verdicts = verdicts_on(FAULTS[title], POLICIES[host](), bundle_of(host), tmp_path)
 
     assert verdicts.keys() >= {"onnx", "torchscript", "pt2", "replay", "audit onnx", "audit torchscript"}
-    assert "native" in verdicts or title in ("sampling left on", "batch size baked in")
+    assert "native" in verdicts or title in NOT_COMPILED
     assert {way: verdict.status for way, verdict in verdicts.items()} == dict.fromkeys(verdicts, "failed")
     for way in ("onnx", "torchscript", "audit onnx"):
         (cause,) = verdicts[way].likely_causes

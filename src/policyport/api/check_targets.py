@@ -150,7 +150,8 @@ def _lost_scores(runner: Runner) -> bool:
 def _with_ports(policy: "Policy", inputs: Sequence[str], outputs: Sequence[str]) -> "Policy":
     """A checkpoint does not say whether it was exported to sample, to mask or to return more. The file does."""
     own, spec = policy.options, policy.spec()
-    others = [name for name in inputs if not name.startswith("obs")]
+    has_others = len(inputs) > len(list(spec.observations()))
+    others = [name for name in inputs if has_others and not name.startswith("obs")]
     extras = [name for name in outputs if name in policy.network.extra_outputs()]
     return policy.with_options(
         StepOptions(

@@ -69,7 +69,7 @@ class _Diagnosis:
     def _randomness(self) -> str | None:
         if _same(self.outputs, self._call(self.sample.inputs)):
             return None
-        return "sampling is left on, or the file keeps memory of its own: the same input gives different answers"
+        return "sampling is left on, or dropout, or the file keeps its own memory: the same input gives other answers"
 
     def _mixing(self, failing: Expected) -> str | None:
         if len(failing) == 1 or self._agrees(failing, outputs := self._call(failing.inputs)):

@@ -14,6 +14,8 @@ from policyport.runtime.runner import Placement, Runner
 
 # Memory is laid onto the source's state after this many steps of one episode.
 _PROBE_STEPS = 24
+# One tensor may pack this many cells, as h and c of four layers, and the cost of matching is square in all of them.
+_MOST_PACKED, _MOST_BLOCKS = 8, 512
 
 
 class AdaptedRunner(Runner):
@@ -27,6 +29,10 @@ class AdaptedRunner(Runner):
         self._initial = np.concatenate([np.zeros(0), *(memory.initial.ravel() for memory in matching.memory)])
         # The file's column for each column of `state`, and what its other columns hold in mid-episode.
         self._columns, self._reached = np.zeros(0, int), self._initial
+        # What the file's flags hold where an episode starts.
+        self._start_flag = True
+        if matching.memory and matching.flags and not matching.flags_name_a_start:
+            self._start_flag = self._remembers_with_flags_off(probe.expected.rows(slice(1)).inputs)
         if matching.memory:
             self._lay_out_memory(probe.expected.rows(slice(0, _PROBE_STEPS * probe.batch, probe.batch)))
         self._scores = self._find_scores(probe.expected.rows(slice(_PROBE_STEPS)))
@@ -39,7 +45,7 @@ class AdaptedRunner(Runner):
         super().__init__(program.format, source.model_copy(update=own), Placement(), f"{program.format} on the CPU")
 
     def run(self, inputs: Arrays) -> Arrays:
-        made, memory = self._step(inputs, self._memory_for(inputs))
+        made, memory = self._step(inputs, *self._memory_for(inputs))
         rows = len(memory)
         outputs = {
             name: self._as_port(self._ports[name], value, made[value.name], rows)
@@ -59,9 +65,11 @@ class AdaptedRunner(Runner):
         action = self._matching.outputs.get("action")
         return steps + ["the argmax"] * (action is not None and self._is_scores(action))
 
-    def _step(self, inputs: Arrays, memory: Array, extra: tuple[str, ...] = ()) -> tuple[Arrays, Array]:
-        matching, rows = self._matching, len(memory)
-        fed = {value.name: np.zeros((rows, 1)) for value in matching.flags}
+    def _step(
+        self, inputs: Arrays, memory: Array, starts: Array | bool = False, extra: tuple[str, ...] = ()
+    ) -> tuple[Arrays, Array]:
+        matching = self._matching
+        fed = {value.name: np.full(len(memory), starts == self._start_flag) for value in matching.flags}
         for name, value in matching.inputs.items():
             axes = self._transpose(name)
             fed[value.name] = by_row(np.moveaxis(inputs[name], *axes) if axes else inputs[name])
@@ -71,19 +79,26 @@ class AdaptedRunner(Runner):
         made = self._call(fed, tuple(dict.fromkeys(wanted)))
         return made, np.concatenate([memory[:, :0], *(made[kept.output] for kept in matching.memory)], 1)
 
-    def _memory_for(self, inputs: Arrays) -> Array:
-        """Memory that the source lacks gets values from mid-episode, so that it shows if it moves the action."""
+    def _memory_for(self, inputs: Arrays) -> tuple[Array, Array | bool]:
+        """The file's memory, and the rows that start an episode.
+
+        Memory that the source lacks, or that the file's flag should clear, gets values from mid-episode, so that
+        it shows if it moves the action.
+        """
         memory = np.tile(self._reached, (len(inputs[self._source.inputs[0].name]), 1))
-        if "state" in self._ports:
-            memory[~inputs["state"].any(1)] = self._initial
-            memory[:, self._columns] = self._initial[self._columns] + inputs["state"]
-        return memory
+        if "state" not in self._ports:
+            return memory, False
+        starts = ~inputs["state"].any(1)
+        memory[:, self._columns] = self._initial[self._columns] + inputs["state"]
+        memory[starts] = self._reached if self._matching.flags else self._initial
+        return memory, starts
+
+    def _remembers_with_flags_off(self, inputs: Arrays) -> bool:
+        fresh, later = (self._step(inputs, self._initial[None] + shift)[1] for shift in (0, 0.5))
+        return not np.array_equal(fresh, later)
 
     def _lay_out_memory(self, episode: Expected) -> None:
         """Files order h, c and layers as they like. Each block of `state` gets the one that moves most like it."""
-        from scipy.optimize import linear_sum_assignment
-        from scipy.spatial.distance import cdist
-
         memory, history = self._initial[None], []
         for step in range(len(episode)):
             memory = self._step(episode.rows(slice(step, step + 1)).inputs, memory)[1]
@@ -98,15 +113,19 @@ class AdaptedRunner(Runner):
                 "step by step. Check that it carries all memory, such as both h and c of an LSTM."
             )
         width = math.gcd(ours.shape[1], *(size for kept in self._matching.memory for size in kept.input.shape[-1:]))
-        blocks = (by_row(x.reshape(len(x), -1, width).swapaxes(0, 1)) for x in (ours, theirs))
-        order = linear_sum_assignment(np.nan_to_num(cdist(*blocks)))[1]
-        self._columns = (order[:, None] * width + np.arange(width)).ravel()
+        most = max(1, min(_MOST_PACKED, _MOST_BLOCKS * width // theirs.shape[1]))
+        layouts = [_closest_columns(ours, theirs, width // parts) for parts in range(1, most + 1) if width % parts == 0]
+        gaps = np.nan_to_num([np.abs(ours - theirs[:, columns]).sum() for columns in layouts])
+        # Finer blocks fit even a faulty file a little better, and would blur the cause.
+        self._columns = layouts[int(np.argmax(gaps / 10 <= gaps.min()))]
 
     def _find_scores(self, probe: Expected) -> Value | None:
         """Logits, log-probabilities and probabilities all give the same choice, so only a match is compared."""
         port, action = self._source.scores, self._matching.outputs.get("action")
         if port is None or action is None:
             return None
+        if np.array_equal(by_row(probe.answers["action"]), by_row(probe.answers["scores"])):
+            return None  # Until the clip bites, a second copy of the action would pass for them.
         behind = action if self._is_scores(action) else self._call.program.before_argmax(action.name)
         for value in filter(None, (behind, *self._matching.spare_outputs)):
             if value.is_float and value.size == port.size:
@@ -117,7 +136,7 @@ class AdaptedRunner(Runner):
         return None
 
     def _inner(self, value: Value, inputs: Arrays) -> Array:
-        return self._step(inputs, self._memory_for(inputs), (value.name,))[0][value.name].astype(np.float32)
+        return self._step(inputs, *self._memory_for(inputs), (value.name,))[0][value.name].astype(np.float32)
 
     def _transpose(self, name: str) -> tuple[int, int] | None:
         """The move of an image's channel axis, if the file's shape asks for one."""
@@ -143,3 +162,13 @@ class AdaptedRunner(Runner):
         source = self._source
         blocks = np.split(scores, np.cumsum(source.choices)[:-1], 1)
         return np.stack([block.argmax(1) for block in blocks], 1) + first_choices(source)
+
+
+def _closest_columns(ours: Array, theirs: Array, width: int) -> Array:
+    """The column of `theirs` for each of `ours`, moved in blocks of `width`. Both are [steps, columns]."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    blocks = (by_row(x.reshape(len(x), -1, width).swapaxes(0, 1)) for x in (ours, theirs))
+    order = linear_sum_assignment(np.nan_to_num(cdist(*blocks)))[1]
+    return (order[:, None] * width + np.arange(width)).ravel()

@@ -76,6 +76,7 @@ class ForeignFiles(Subject):
         notes = [f"ports matched as {matching}"]
         notes += ["checked one row at a time, so batches are unproven"] * one_row
         notes += [f"its caller must do {step}" for step in runner.leaves_to_caller()]
+        notes += [f"if the action is {x.name}, pass --port action={x.name}" for x in matching.rival_actions()]
         self.notes.append(f"{program.name}: {'; '.join(notes)}.")
         return runner
 

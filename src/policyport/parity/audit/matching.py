@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,15 @@ from policyport.importers.readers.limits import listing
 _OTHER_NAMES = {
     "obs": r"obs|observations?",
     "reward": r".*rewards?",
-    "mask": r".*masks?",
+    "mask": r".*masks?|(legal|valid|avail|available)(_actions|_moves)?",
     "action": r"(.*_)?actions?(_.*)?",
     "action_params": r".*param(eter)?s",
 }
-# A recurrent file may take such a flag. Its memory is cleared for it, so the flag stays false.
-_START_FLAG = re.compile("start|first|done|reset", re.IGNORECASE)
+# A recurrent file may take a flag that is true where an episode starts, or one that is false there.
+START_FLAG = re.compile("start|first|done|reset", re.IGNORECASE)
+_NEGATION = re.compile("not|non", re.IGNORECASE)
+# What files return beside their action, often in its size.
+_BYPRODUCT = re.compile("value|^vf?$|critic|prob|logp|std|sigma|entropy", re.IGNORECASE)
 
 
 class NoMatch(Exception):
@@ -37,12 +41,25 @@ class Matching:
     flags: tuple[Value, ...]
     spare_outputs: tuple[Value, ...]
 
+    @property
+    def flags_name_a_start(self) -> bool:
+        return any(START_FLAG.search(flag.name) and not _NEGATION.match(flag.name) for flag in self.flags)
+
+    def rival_actions(self) -> list[Value]:
+        """Outputs that only their order tells from the action."""
+        action = self.outputs.get("action")
+        if action is None or is_named(action.name, "action"):
+            return []
+        alike = [x for x in self.spare_outputs if (x.size, x.dtype) == (action.size, action.dtype)]
+        return [value for value in alike if not _BYPRODUCT.search(value.name)]
+
     def __str__(self) -> str:
         pairs = [(port, value.name) for port, value in (self.inputs | self.outputs).items()]
         if self.memory:
             pairs += [("state", ",".join(memory.input.name for memory in self.memory))]
             pairs += [("next_state", ",".join(memory.output for memory in self.memory))]
-        return " ".join(f"{ours}={theirs}" for ours, theirs in pairs)
+        flags = "".join(f", with {flag.name} as the episode flag" for flag in self.flags)
+        return " ".join(f"{ours}={theirs}" for ours, theirs in pairs) + flags
 
 
 def is_named(theirs: str, port: str) -> bool:
@@ -73,7 +90,7 @@ def match_ports(program: Program, spec: StepSpec, given: Mapping[str, str]) -> M
     )
     returned = {port: outputs.named(given[port]) for port in spec.output_names if port in given.keys() - {"next_state"}}
     fed = _match_inputs(inputs, spec, given)
-    flags = tuple(inputs.take(x) for x in list(inputs.values) if x.size == 1 and _START_FLAG.search(x.name))
+    flags = _match_flags(inputs, spec, told_inputs)
     memory = _match_memory(program, [*told_inputs, *inputs.values], told_outputs, outputs)
     for port in spec.outputs:
         if port.name not in (*returned, "next_state") and (value := _find_output(outputs, port, spec)):
@@ -113,14 +130,28 @@ def _match_inputs(pool: _Pool, spec: StepSpec, given: Mapping[str, str]) -> dict
             fitting = [x for x in pool.values if x.size == port.size and (is_named(x.name, port.name) or not by_name)]
             if not by_name and not port.name.startswith("obs"):
                 # A size alone is weak evidence for these: memory or a flag may have it too.
-                fitting = [x for x in fitting if x.dtype == port.dtype and not _START_FLAG.search(x.name)][::-1]
+                fitting = [x for x in fitting if x.dtype == port.dtype or not spec.state]
+                fitting = [x for x in reversed(fitting) if not START_FLAG.search(x.name)]
                 fitting = fitting if len(pool.values) > bool(spec.state) or port.name == "mask" else []
             if fitting:
-                fed[port.name] = pool.take(fitting[0])
+                fed[port.name] = pool.take(min(fitting, key=partial(_unlikeness, port)))
     for port in ports:
         if fed[port.name].size != port.size if port.name in fed else port.name.startswith("obs"):
             raise pool.lacks(port)
     return fed
+
+
+def _unlikeness(port: Port, value: Value) -> tuple[bool, bool]:
+    """A mask or a layer's memory may have the observation's size, but seldom its type and shape."""
+    return (value.dtype == "bool") != (port.dtype == "bool"), value.shape != (1, *port.shape)
+
+
+def _match_flags(pool: _Pool, spec: StepSpec, told_memory: Sequence[Value]) -> tuple[Value, ...]:
+    """A single number is a flag by its name, or because the other inputs hold all of the source's memory."""
+    state = spec.input("state")
+    held = sum(value.size for value in (*told_memory, *pool.values) if value.size > 1)
+    is_spare = state is not None and held >= state.size
+    return tuple(pool.take(x) for x in list(pool.values) if x.size == 1 and (is_spare or START_FLAG.search(x.name)))
 
 
 def _match_memory(program: Program, inputs: Sequence[Value], told: Sequence[Value], pool: _Pool) -> list[Memory]:
@@ -152,8 +183,18 @@ def _find_output(pool: _Pool, port: Port, spec: StepSpec) -> Value | None:
             return 2 if value.size == sum(spec.choices) else int(value.size == port.size)
         return 3 * (value.size == port.size and value.is_float == port.dtype.startswith("float"))
 
-    def rank(value: Value) -> tuple[bool, bool, int]:
-        return "deterministic" in value.name, is_named(value.name, port.name), fit(value)
+    def rank(value: Value) -> tuple[int, ...]:
+        """What a deployment would read comes first: a ready choice before the scores that it was made from."""
+        name = value.name.partition(":")[0].lower()
+        is_exact, is_byproduct = name in (port.name, f"{port.name}s"), bool(_BYPRODUCT.search(name))
+        return (
+            is_exact,
+            "deterministic" in name,
+            not is_byproduct,
+            fit(value) == 3,
+            is_named(name, port.name),
+            fit(value),
+        )
 
     best = max(filter(fit, pool.values), key=rank, default=None)
     if port not in (spec.outputs[0], *(x for x in spec.outputs if x.name == "action_params")):
