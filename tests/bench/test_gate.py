@@ -47,6 +47,12 @@ def test_rows_from_one_process_fail_only_on_a_large_slowdown():
     assert [verdict(lone(100), lone(new)) for new in (125, 200)] == ["unsure", "slower"]
 
 
+def test_a_doubling_shows_among_many_rows_from_one_process():
+    row = timed(100, repeats=())
+    rows = [row.model_copy(update={"policy": f"p{n}"}) for n in range(150)]
+    assert not compare(results(row, *rows), results(row.model_copy(update={"p50_us": 2 * row.p50_us}), *rows)).passed
+
+
 def test_many_rows_raise_no_more_false_alarms_than_one():
     seeds, random = iter(range(10**6)), np.random.default_rng(0)
 

@@ -32,6 +32,22 @@ def test_results_redirected_by_a_windows_shell_open(tmp_path, encoding):
     assert load_results(tmp_path / "r.json") == SAMPLE
 
 
+@pytest.mark.parametrize("machine", [{}, "a robot", {"board": "orin", "gpus": None}, {"cpu": {"model": "m"}}])
+def test_another_tools_file_needs_only_the_fixed_fields(tmp_path, machine):
+    def write(name, p50_us, machine=machine):
+        row = {"policy": "a\0b", "backend": "onnx", "device": "cpu", "batch": 1, "threads": 1, "status": "ok"}
+        row |= {"p50_us": p50_us, "p99_us": None, "throughput_per_s": 1e6 / p50_us, "their_own": 1}
+        rows = [row, row | {"backend": "native", "status": "failed", "reason": "no", "p50_us": 0}]
+        (tmp_path / name).write_text(json.dumps({"format_version": 1, "machine": machine, "rows": rows, "by": "x"}))
+        return tmp_path / name
+
+    old = write("old", 10)
+    assert run("report", old, "-o", tmp_path / "r.html", "-o", tmp_path / "r.json").status == 0
+    assert [entry["value"] for entry in json.loads((tmp_path / "r.json").read_text())] == [10]
+    others = (write("same", 10.5), write("slow", 20), write("elsewhere", 10, {"board": "pi"}))
+    assert [run("compare", old, new).status for new in others] == [0, 1, 2]
+
+
 def test_a_file_of_the_first_format_still_opens():
     stored = load_results(Path(__file__).parent / "results_v1.json")
     assert {row.status for row in stored.rows} == {"ok", "skipped"}
@@ -46,6 +62,7 @@ def test_a_file_of_the_first_format_still_opens():
         ("[]", "no format_version"),
         ("[" * 100_000, "damaged"),
         (TEXT.replace('"format_version":1', '"format_version":2,"novel":1'), "Upgrade"),
+        (TEXT.replace('"format_version":1', '"format_version":"2"'), "whole number"),
         (TEXT.replace('"batch":4', '"batch":1'), "two rows"),
         (TEXT.replace('"batch":4', '"batch":-4'), "rows.1.batch"),
         (TEXT.replace('"status":"failed"', '"status":"ok"'), "needs p50_us"),

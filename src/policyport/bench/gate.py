@@ -8,7 +8,7 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from policyport.bench.results import EVERY_BACKEND, Case, Results, Row
 from policyport.contract.errors import InputError
@@ -118,7 +118,9 @@ def _shift(old: Row, new: Row, use_yardstick: bool) -> tuple[float, float]:
         scale += 1 / weights.sum()
     shift = float(means[1] - means[0])
     error = math.sqrt(squares / degrees * scale + (doubt * (mean_lags[1] - mean_lags[0])) ** 2)
-    return shift, float(stdtr(degrees, -abs(shift) / error))
+    # With one process a side, the usual spread is all there is. Student's tails would then hide even a doubling.
+    statistic = -abs(shift) / error
+    return shift, float(stdtr(degrees, statistic) if degrees > _PRIOR_DEGREES else ndtr(statistic))
 
 
 def _notes(old: Results, new: Results, use_yardstick: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """The hardware and software that a run was taken on. It names no host, user or path."""
 
+import json
 import os
 import platform
 import shutil
@@ -8,8 +9,9 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from policyport.contract.record import Record
 
@@ -17,20 +19,42 @@ _PACKAGES = ("policyport", "numpy", "torch", "onnxruntime", "onnxruntime-gpu", "
 
 
 class Machine(Record):
-    cpu: str
+    """Results from another tool may describe their machine in other fields, or in one string."""
+
+    model_config = ConfigDict(extra="allow")
+
+    cpu: str = ""
     # The logical cores that the run was allowed to use.
-    cores: int
-    architecture: str
-    system: str
+    cores: int | None = None
+    architecture: str = ""
+    system: str = ""
     gpus: tuple[str, ...] = ()
     memory_gb: float | None = None
     versions: dict[str, str] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_description(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {"cpu": given} if isinstance(given, str) else given
+        fields = {name: value for name, value in given.items() if value is not None}
+        return fields | {"cpu": json.dumps(fields["cpu"])} if isinstance(fields.get("cpu"), dict) else fields
+
+    @property
+    def processor(self) -> str:
+        cores = self.cores and f"{self.cores} core{'s' * (self.cores != 1)}"
+        return ", ".join(filter(None, (self.cpu, cores or "")))
+
+    @property
+    def platform(self) -> str:
+        return f"{self.system} {self.architecture}".strip()
+
     @property
     def hardware(self) -> str:
         """Equal for two runs whose figures can be compared. Software may differ: that is what a gate tests."""
-        cores = f"{self.cores} core{'s' * (self.cores != 1)}"
-        return ", ".join([self.cpu, cores, *sorted(set(self.gpus)), f"{self.system} {self.architecture}"])
+        others = [f"{name} {json.dumps(x, sort_keys=True)}" for name, x in sorted((self.model_extra or {}).items())]
+        parts = (self.processor, *sorted(set(self.gpus)), self.platform, *others)
+        return ", ".join(filter(None, parts)) or "an unnamed machine"
 
 
 def usable_cores() -> int:

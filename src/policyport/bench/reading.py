@@ -36,7 +36,9 @@ def load_results(path: StrPath) -> Results:
         if "format_version" not in fields:
             return _PytestFile.model_validate_json(text).results()
         version = fields["format_version"]
-        if not isinstance(version, int) or version <= FORMAT_VERSION:
+        if type(version) not in (int, float):
+            raise ValueError(f"its format_version is {json.dumps(version)[:40]}, and should be a whole number")
+        if not version > FORMAT_VERSION:
             return Results.model_validate_json(text)
     except (ValueError, RecursionError) as error:
         problem = first_problem(error) if isinstance(error, ValidationError) else str(error)

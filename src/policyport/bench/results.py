@@ -1,8 +1,8 @@
 """results.json: what was timed, how and where. Reports and the gate are drawn from it alone."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from policyport.bench.machine import Machine
 from policyport.contract.record import Record
@@ -50,6 +50,9 @@ class Repeat(Record):
 class Row(Record):
     """Times are host to host: `agent.act`, NumPy in to NumPy out. Only `on_device_p50_us` is not."""
 
+    # The format fixes the least that a row has, so other tools may add to it.
+    model_config = ConfigDict(extra="ignore")
+
     policy: str
     backend: str
     device: Annotated[str, Field(pattern=r"^[a-z][a-z0-9:]*$")]
@@ -87,6 +90,14 @@ class Row(Record):
     repeats: tuple[Repeat, ...] = ()
     histogram: dict[Annotated[int, Field(ge=0, lt=4096)], Count] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_idle_figures(cls, given: Any) -> Any:
+        """A row that did not run has no figures, whatever stands in for them."""
+        if not isinstance(given, dict) or given.get("status") not in ("skipped", "failed"):
+            return given
+        return {name: value for name, value in given.items() if name in (*Case._fields, "status", "reason", "checked")}
+
     @model_validator(mode="after")
     def _require_figures(self) -> Self:
         if self.status == "ok" and (self.p50_us is None or self.throughput_per_s is None):
@@ -119,6 +130,8 @@ class Method(Record):
 
 
 class Results(Record):
+    model_config = ConfigDict(extra="ignore")
+
     format_version: Count = FORMAT_VERSION
     machine: Machine
     started: str | None = None

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from policyport.report.advice import p50
 from policyport.report.charts import colour, contenders
-from policyport.report.figures import duration, times
+from policyport.report.figures import duration, one_line, times
 from policyport.report.view import Site
 
 _STYLE: dict[Any, Any] = {
@@ -54,9 +54,9 @@ def _draw(panel: Axes, site: Site) -> None:
     for (backend, device), points in marks.items():
         label, marker = (backend, "o") if device == "cpu" else (f"{backend} on {device}", "D")
         values, levels = zip(*points, strict=True)
-        panel.scatter(values, levels, s=26, color=colour(backend), marker=marker, label=label, zorder=2)
+        panel.scatter(values, levels, s=26, color=colour(backend), marker=marker, label=one_line(label), zorder=2)
 
-    names = [" ".join(policy.name.split())[:_NAME_CHARACTERS] for policy, _ in advised]
+    names = [one_line(policy.name)[:_NAME_CHARACTERS] for policy, _ in advised]
     batches = "/".join(map(str, sorted({advice.latency.batch for _, advice in advised})))
     panel.set_yticks(range(len(names)), names)
     panel.set(xscale="log" if marks else "linear", ylim=(len(names) - 0.3, -0.7))
@@ -68,7 +68,7 @@ def _draw(panel: Axes, site: Site) -> None:
     panel.tick_params(axis="y", length=0)
     panel.spines[["top", "right", "left"]].set_visible(False)
     panel.set_title(
-        textwrap.fill(site.title, 90), loc="left", fontsize=9, color="#5b636e", pad=22 + 12 * (len(marks) > 5)
+        textwrap.fill(one_line(site.title), 90), loc="left", fontsize=9, color="#5b636e", pad=22 + 12 * (len(marks) > 5)
     )
     if marks:
         panel.legend(

@@ -80,7 +80,7 @@ def _interval(row: Row) -> str:
 
 
 def _missed(row: Row) -> str:
-    return ABSENT if row.missed_deadlines is None else f"{row.missed_deadlines} of {row.calls}"
+    return ABSENT if row.missed_deadlines is None else f"{row.missed_deadlines} of {row.calls or '?'}"
 
 
 _POLICY = _Column[Row]("policy", lambda row: row.policy, False)
@@ -195,10 +195,10 @@ def method_facts(run: Results) -> dict[str, str]:
     timers = [row.timer_us for row in run.rows if row.timer_us is not None]
     facts = {
         "Started": run.started,
-        "Processor": f"{machine.cpu}, {counted(machine.cores, 'core')}",
+        "Processor": machine.processor,
         "GPU": ", ".join(machine.gpus),
         "Memory": machine.memory_gb and f"{machine.memory_gb:g} GB",
-        "System": f"{machine.system} {machine.architecture}",
+        "System": machine.platform,
         "Versions": ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
         "Timed by": method.harness,
         "Each row": method.seconds

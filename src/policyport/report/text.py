@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from policyport.bench.results import Row
+from policyport.report.figures import one_line
 from policyport.report.tables import METHOD, Table, advice_table, case_table, method_facts, omissions
 from policyport.report.view import Site
 
@@ -25,8 +26,7 @@ _UNTABULAR = {"p50_interval_us", "first_calls_us", "repeats", "histogram"}
 def _inert(text: str) -> str:
     if text == "-":
         return text
-    one_line = "".join(character if character.isprintable() else " " for character in text).strip()
-    return _MARKUP.sub(r"\\\g<0>", one_line).translate(_ENTITIES)
+    return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
 
 
 def _markdown_table(table: Table) -> str:
