@@ -108,6 +108,23 @@ def test_a_seed_fixes_the_weights_and_leaves_the_random_stream_alone():
     assert torch.equal(before, torch.get_rng_state())
 
 
+def test_a_seed_gives_the_same_weights_on_any_number_of_threads():
+    before, weights = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            weights.append(example_policy("c51").state_dict())
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*weights, rtol=0, atol=0)
+
+
+def test_discrete_values_that_float32_confuses_are_refused():
+    with pytest.raises(InputError, match="smaller start"):
+        build_policy("dqn", spaces.Discrete(4, start=20_000_000), BUTTONS)
+
+
 @pytest.mark.parametrize(
     ("family", "typed", "plain"),
     [

@@ -1,6 +1,8 @@
 """Builds a deployable policy from a family and an environment's spaces."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from typing import Any
 
@@ -41,11 +43,7 @@ def build_policy(
     observations = spaces.as_space(observation_space)
     actions = spaces.as_space(action_space) if family.actions and action_space is not None else None
     fitted = fit(family, observations, actions, options, image_layout)
-    if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 1 << 63):
-        raise InputError(f"The seed is {seed!r}. Use a whole number from 0.")
-    with torch.random.fork_rng(devices=[], enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(int(seed))
+    with nullcontext() if seed is None else _seeded(seed):
         network = family.build(fitted.options)
     source = _source(family, fitted, network, observations, actions)
     return Policy(network, _encoder(observations, fitted), observations, actions, source)
@@ -58,6 +56,21 @@ def spaces_of(name: str) -> tuple[spaces.Space, spaces.Space | None]:
 
 def example_policy(name: str, seed: int = 0, **options: Any) -> Policy:
     return build_policy(name, *spaces_of(name), seed=seed, **options)
+
+
+@contextmanager
+def _seeded(seed: object) -> Iterator[None]:
+    """On one thread, because the rounding of an orthogonal initialisation depends on their number."""
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 1 << 63):
+        raise InputError(f"The seed is {seed!r}. Use a whole number from 0.")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(seed))
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _encoder(space: spaces.Space, fitted: Fit) -> Encoder:

@@ -29,6 +29,7 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 
 # A shift of the normalised value below this is lost in float32 rounding.
 _NEGLIGIBLE_SHIFT = 4 * float(np.finfo(np.float32).eps)
+_EXACT_INTEGERS = 1 << 24
 
 
 def activation(name: str | None) -> nn.Module:
@@ -112,6 +113,11 @@ class OneHot(nn.Module):
         self.start = [0] * len(nvec) if start is None else list(start)
         self.single = len(nvec) == 1
         values = [first + index for n, first in zip(self.nvec, self.start, strict=True) for index in range(n)]
+        if max(map(abs, values)) > _EXACT_INTEGERS:
+            raise InputError(
+                f"Discrete values must lie within {_EXACT_INTEGERS} of 0, where float32 tells them apart. "
+                "Give the space a smaller start."
+            )
         self.values = nn.Buffer(torch.tensor(values, dtype=torch.float32), persistent=False)
         self.element = nn.Buffer(torch.repeat_interleave(torch.tensor(self.nvec)), persistent=False)
 

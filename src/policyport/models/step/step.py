@@ -28,7 +28,8 @@ class Step(nn.Module):
         super().__init__()
         self.encoder, self.network, self.head = encoder, network, head
         # Views that read only the newest observation need no `state` port.
-        self.memory, self.stateless_views = (None, memory) if memory and not memory.sizes else (memory, None)
+        self.memory = memory if memory is not None and memory.sizes else None
+        self.stateless_views = memory if self.memory is None else None
         self.reads_reward = memory is not None and memory.reads_reward
         self.samples = head is not None and head.noise_size > 0
         self.network_noise, self.extras = network_noise, extras
