@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from policyport import InputError, check_bundle
 from policyport.contract import spaces
-from policyport.models.blocks.layers import ToFloat
+from policyport.models.blocks.layers import Normalizer, ToFloat
 from policyport.models.blocks.recurrent import Recurrent
 from tests.parity.planting import edited_onnx
 from tests.parity.policies import POLICIES, WIDTH, chain, unbounded
@@ -215,6 +215,14 @@ def test_a_file_saved_in_training_mode_runs_with_its_dropout(tmp_path):
     for training, status in ((False, "passed"), (True, "failed")):
         torch.jit.script(nn.Sequential(nn.Dropout(0.1).train(training), body(policy))).save(tmp_path / "x.pt")
         assert audit(tmp_path / "x.pt", policy, tmp_path)[0].status == status
+
+
+def test_a_mean_rounded_to_float32_is_named(tmp_path):
+    mean, std = np.full(4, 1.1), np.array([1e-5, 1, 1, 1])
+    policy = chain("flat", unbounded(4), unbounded(2), [Normalizer.from_statistics(mean, std, None)], 4).deployed()
+    module = Function(lambda x: body(policy)((x - 1.1) / torch.tensor(std).float()), body(policy))
+    verdict, _ = audit(save(module, (torch.randn(1, 4),), tmp_path / "x.onnx"), policy, tmp_path)
+    assert "mean is rounded to float32" in verdict.likely_causes[0]
 
 
 class HiddenMemory(nn.Module):

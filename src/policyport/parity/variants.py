@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from policyport.models.blocks.layers import ACTIVATIONS
+from policyport.models.blocks.layers import ACTIVATIONS, Normalizer
 from policyport.models.blocks.recurrent import Cell
 from policyport.models.step.policy import Policy
 
@@ -24,6 +24,9 @@ def variants_of(policy: Policy) -> Iterator[tuple[str, Policy]]:
     if any(isinstance(module, Cell) and module.kind == "gru" for module in policy.modules()):
         cause = "the GRU resets before its linear layer, and torch's resets after it: ONNX needs linear_before_reset=1"
         yield cause, with_early_reset(policy)
+    if any(isinstance(module, Normalizer) and (module.split_mean or module.float64) for module in policy.modules()):
+        cause = "the normaliser's mean is rounded to float32, which a nearly constant feature magnifies"
+        yield cause, with_rounded_mean(policy)
 
 
 def with_activation(policy: Policy, own: type[nn.Module], other: type[nn.Module]) -> Policy:
@@ -32,6 +35,15 @@ def with_activation(policy: Policy, own: type[nn.Module], other: type[nn.Module]
         for name, child in module._modules.items():
             if type(child) is own:
                 setattr(module, name, other())
+    return changed
+
+
+def with_rounded_mean(policy: Policy) -> Policy:
+    changed = policy.deployed()
+    for module in changed.modules():
+        if isinstance(module, Normalizer):
+            module.mean_high.copy_(module.mean_high.float())
+            module.mean_low.zero_()
     return changed
 
 

@@ -88,7 +88,7 @@ class AdaptedRunner(Runner):
         memory = np.tile(self._reached, (len(inputs[self._source.inputs[0].name]), 1))
         if "state" not in self._ports:
             return memory, False
-        starts = ~inputs["state"].any(1)
+        starts: Array = np.logical_not(inputs["state"].any(1))
         memory[:, self._columns] = self._initial[self._columns] + inputs["state"]
         memory[starts] = self._reached if self._matching.flags else self._initial
         return memory, starts
