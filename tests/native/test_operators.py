@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto, helper
 
 from policyport.contract.ports import Port
 from policyport.native.compiler import build_program
@@ -55,6 +55,14 @@ def arithmetic(g):
         g.Clip(x, -0.5, 0.25),
         g.Clip(x, "", 0.25),
     ]
+
+
+@case()
+def long_chains(g):
+    x = g.input("x", 3)
+    for _ in range(40):
+        x = g.Tanh(x)
+    return [x]
 
 
 @case()
@@ -247,6 +255,11 @@ def test_every_operator_has_a_case():
     assert {node.op_type for node in graph.nodes} >= set(OPERATORS)
 
 
+def passing(x):
+    """A branch that reads a value of the graph around it."""
+    return helper.make_graph([helper.make_node("Identity", [x], ["z"])], "branch", [], [ValueInfoProto(name="z")])
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -254,6 +267,10 @@ def test_every_operator_has_a_case():
         (lambda g, x: g.Add(x, g.RandomNormal(shape=[4])), "RandomNormal"),
         (lambda g, x: g.Relu(x, domain="com.example"), "Relu .*not supported"),
         (lambda g, x: g.Elu(x, beta=2.0), "Elu .*beta"),
+        (lambda g, x: g.If(np.True_, then_branch=passing(x), else_branch=passing(x)), "If .*not supported"),
+        (lambda g, x: g.Add(x, g.Unheard(1.0)), "Unheard .*cannot be evaluated"),
+        (lambda g, x: g.Add(x, g.SequenceAt(g.SequenceConstruct(1.0), np.int64(0))), "SequenceConstruct"),
+        (lambda g, x: g.Sign(g.Cast(x, to=TensorProto.UINT8)), "Sign"),
         (lambda g, x: g.Pow(x, x), "Pow .*exponent"),
         (lambda g, x: g.Cast(g.Cast(x, to=TensorProto.FLOAT16), to=FLOAT), "float16"),
         (lambda g, x: g.Sub(x, g.ReduceMean(x, [0])), "ReduceMean .*across the batch"),

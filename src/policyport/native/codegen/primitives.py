@@ -44,22 +44,27 @@ INTEGER_INSTRUCTIONS = {
 def evaluate(builder: Builder, expr: Expr, width: int, load: Callable[[Expr], Value]) -> Value:
     """`width` lanes of `expr`. `load` gives those of each leaf that is not a scalar constant."""
     done: dict[Expr, Value] = {}
-
-    def visit(node: Expr) -> Value:
-        if node not in done:
-            done[node] = compute(node)
-        return done[node]
-
-    def compute(node: Expr) -> Value:
+    formulas: dict[Expr, Expr] = {}
+    pending = [expr]  # Written out, a chain of activations is deeper than Python's stack.
+    while pending:
+        node = pending.pop()
+        if node in done:
+            continue
         if isinstance(node, Constant) and not node.value.ndim:
-            return splat(node.value.item(), node.dtype, width)
+            done[node] = splat(node.value.item(), node.dtype, width)
+            continue
         if not isinstance(node, Apply):
-            return load(node)
-        if node.op in ELEMENTARY and node.dtype == FLOAT32:
-            return visit(ELEMENTARY[node.op](*node.args))
-        return _apply(builder, node, [visit(arg) for arg in node.args])
-
-    return visit(expr)
+            done[node] = load(node)
+            continue
+        if node.op in ELEMENTARY and node.dtype == FLOAT32 and node not in formulas:
+            formulas[node] = ELEMENTARY[node.op](*node.args)
+        needed = (formulas[node],) if node in formulas else node.args
+        if missing := [part for part in needed if part not in done]:
+            pending += [node, *reversed(missing)]
+        else:
+            values = [done[part] for part in needed]
+            done[node] = values[0] if node in formulas else _apply(builder, node, values)
+    return done[expr]
 
 
 def _apply(builder: Builder, node: Apply, args: list[Value]) -> Value:

@@ -47,8 +47,8 @@ class _Walk:
             inputs = [self._value(name) if name else None for name in node.input]
             foldable = all(x is None or x.is_constant for x in inputs) and not self._grows(node)
             results = self._fold(node) if foldable else self._lower(node, inputs)
-        except (UnsupportedGraph, TypeError, ValueError, IndexError) as error:
-            # NumPy's complaints about shapes and Python's about keywords are refusals too.
+        except (UnsupportedGraph, TypeError, ValueError, LookupError, ArithmeticError) as error:
+            # NumPy's complaints about shapes and ranges, and Python's about keywords, are refusals too.
             raise UnsupportedGraph(
                 f"The native compiler cannot take {node.op_type} ({node.name or node.output[0]}): "
                 f"{error}. Use the onnx backend for this policy."
@@ -90,10 +90,17 @@ class _Walk:
 
         if node.domain not in STANDARD_DOMAINS or re.match("Random|Bernoulli|Multinomial|Dropout", node.op_type):
             raise UnsupportedGraph("the operator is not supported")
+        if any(entry.type == entry.GRAPH for entry in node.attribute):
+            raise UnsupportedGraph("the operator is not supported")  # Its body may read values that are no constants.
         feeds = {name: self.values[name].value for name in node.input if name}
-        evaluator = ReferenceEvaluator(node, opsets={node.domain: self.trace.opset})
-        with np.errstate(all="ignore"):
-            return [Tensor.constant(np.asarray(value)) for value in evaluator.run(None, feeds)]
+        try:
+            with np.errstate(all="ignore"):
+                results = ReferenceEvaluator(node, opsets={node.domain: self.trace.opset}).run(None, feeds)
+        except Exception as error:  # The evaluator's exceptions share no base class.
+            raise UnsupportedGraph(f"it cannot be evaluated ({error})") from error
+        if not all(isinstance(value, np.ndarray | np.generic) for value in results):
+            raise UnsupportedGraph("its result is not a tensor")
+        return [Tensor.constant(np.asarray(value)) for value in results]
 
     def _lower(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> Sequence[Tensor]:
         if node.domain not in STANDARD_DOMAINS or node.op_type not in OPERATORS:
