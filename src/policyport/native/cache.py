@@ -28,9 +28,8 @@ _DIGEST_BYTES, _LENGTH_BYTES = 32, 8
 
 
 def folder() -> Path:
-    if chosen := os.environ.get(FOLDER_VARIABLE):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "policyport")  # noqa: PTH111
+    chosen = os.environ.get(FOLDER_VARIABLE) or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "policyport")
+    return Path(os.path.expanduser(chosen))  # noqa: PTH111  Path's own method raises for a user without a home.
 
 
 @cache
@@ -49,7 +48,7 @@ def make_key(model: bytes, target: Target, *more: str) -> str:
     return hashlib.sha256(described.encode()).hexdigest()
 
 
-def read(key: str) -> list[bytes] | None:
+def read(key: str) -> list[memoryview] | None:
     path = folder() / (key + SUFFIX)
     try:
         with path.open("rb") as file:
@@ -58,34 +57,36 @@ def read(key: str) -> list[bytes] | None:
             checksum, rest = file.read(_DIGEST_BYTES), memoryview(file.read())
     except OSError:
         return None
-    if checksum != _checksum(key, rest):
+    if checksum != _checksum(key, [rest]):
         return None
     with suppress(OSError):
         path.touch()  # Entries are dropped in the order of their last use.
     parts = []
     while rest:
         end = _LENGTH_BYTES + int.from_bytes(rest[:_LENGTH_BYTES], "little")
-        parts.append(bytes(rest[_LENGTH_BYTES:end]))
+        parts.append(rest[_LENGTH_BYTES:end])
         rest = rest[end:]
     return parts
 
 
-def write(key: str, parts: Sequence[bytes]) -> None:
-    body = b"".join(len(part).to_bytes(_LENGTH_BYTES, "little") + part for part in parts)
+def write(key: str, parts: Sequence[bytes | memoryview]) -> None:
+    # Not joined, as that would hold the weights in memory twice more.
+    body = [piece for part in parts for piece in (len(part).to_bytes(_LENGTH_BYTES, "little"), part)]
     home = folder()
     with suppress(OSError):
         home.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_private(home.stat()):
             return
         with tempfile.NamedTemporaryFile(dir=home, suffix=SUFFIX, delete=False) as file:
-            file.writelines([_checksum(key, body), body])
+            file.writelines([_checksum(key, body), *body])
         Path(file.name).replace(home / (key + SUFFIX))
         _trim(home)
 
 
-def _checksum(key: str, body: bytes | memoryview) -> bytes:
+def _checksum(key: str, body: Sequence[bytes | memoryview]) -> bytes:
     digest = hashlib.sha256(key.encode())
-    digest.update(body)
+    for piece in body:
+        digest.update(piece)
     return digest.digest()
 
 

@@ -63,7 +63,7 @@ def compile_step(data: bytes, spec: StepSpec, target: Target) -> Image:
     summary = Summary(
         spec=spec, arena_bytes=arena_bytes, multiply_adds=program.multiply_adds, weight_bytes=program.weight_bytes
     )
-    return Image(summary, assemble(module, target.machine()), bytes(pool.data))
+    return Image(summary, assemble(module, target.machine()), memoryview(pool.data))
 
 
 def compile_object(data: bytes, spec: StepSpec, target: Target, symbol: str) -> tuple[bytes, int]:

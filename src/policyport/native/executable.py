@@ -30,7 +30,7 @@ _STEP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, 
 
 def cached_image(key: str) -> Image | None:
     parts = disk.read(key)
-    return Image(Summary.model_validate_json(parts[0]), *parts[1:]) if parts else None
+    return Image(Summary.model_validate_json(bytes(parts[0])), bytes(parts[1]), parts[2]) if parts else None
 
 
 def compile_and_cache(key: str, model: bytes, spec: StepSpec, target: Target) -> Image:

@@ -19,4 +19,4 @@ class Summary(Record):
 class Image:
     summary: Summary
     code: bytes  # an object file
-    constants: bytes
+    constants: memoryview

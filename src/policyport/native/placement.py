@@ -20,13 +20,13 @@ CROWDED = range(384 << 10, 2 << 20)
 PLACES, TRIALS = 8, 6
 
 
-def place_constants(constants: bytes) -> Array:
+def place_constants(constants: memoryview) -> Array:
     block = _pages(len(constants))[: len(constants)]
     block[:] = np.frombuffer(constants, np.uint8)
     return block
 
 
-def fastest_place(constants: bytes, step: Callable[[int], object]) -> Array:
+def fastest_place(constants: memoryview, step: Callable[[int], object]) -> Array:
     """`constants` at the address, among a few, where `step` runs fastest.
 
     Without real huge pages, as in most virtual machines, chance decides how many pages compete for the same sets

@@ -39,8 +39,12 @@ class Target:
     unit: VectorUnit
 
     def machine(self) -> Any:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
+        if architecture(self.triple) == architecture(llvm.get_process_triple()):
+            llvm.initialize_native_target()  # The others would take 6 MB.
+            llvm.initialize_native_asmprinter()
+        else:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.cpu, self.features, opt=2, reloc="pic", codemodel="small"
         )

@@ -30,7 +30,8 @@ class ConstantPool:
         digest = hashlib.sha256(data).digest()
         if digest not in self._offsets:
             self._offsets[digest] = len(self.data)
-            self.data += data + bytes(-len(data) % CACHE_LINE)
+            self.data += data
+            self.data += bytes(-len(data) % CACHE_LINE)
         return self._offsets[digest]
 
 
