@@ -1,5 +1,7 @@
 """The agent's promises, on every backend and device."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -53,6 +55,7 @@ def test_later_calls_leave_an_action_alone(load, random):
         (np.zeros(6, complex), "real numbers"),
         ((np.zeros(6), {}), "cannot be read as an array"),
         (None, "real numbers"),
+        (np.ma.masked_equal(np.arange(6.0), 2), "missing values"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -165,3 +168,19 @@ def test_a_seed_fixes_the_samples(load):
     first = samples(1)
     np.testing.assert_array_equal(samples(1), first)
     assert (samples(2) != first).any() and (first[0] != first[1]).any()
+    with pytest.raises(InputError, match="seed is -1"):
+        samples(-1)
+
+
+def test_a_failed_call_uses_up_no_noise(load):
+    agent, twin, obs = load("sampled", seed=1), load("sampled", seed=1), np.zeros(6, np.float32)
+    for _ in range(3):
+        with pytest.raises(InputError, match="NaN"):
+            agent.act(obs + np.nan)
+        for _ in range(2):
+            np.testing.assert_array_equal(agent.act(obs), twin.act(obs))
+
+
+def test_a_copy_that_would_share_the_memory_is_refused(load):
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(load("adder"))

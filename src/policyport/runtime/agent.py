@@ -43,7 +43,10 @@ class Agent:
         self.runner, self.spec = runner, runner.spec
         self.backend, self.device = runner.backend, runner.placement.device
         self._feeder = Feeder(self.spec)
-        self._random = np.random.default_rng(seed)
+        try:
+            self._random = np.random.default_rng(seed)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"seed is {seed!r}. Use a whole number that is not negative, or None.") from error
         names = self.spec.input_names
         self._has_state, self._reads_reward = "state" in names, "reward" in names
         self._masked, self._samples = "mask" in names, "noise" in names
@@ -55,6 +58,8 @@ class Agent:
         self._plain_types = by_port.get(self.spec.inputs[0].dtype, "") if plain else ""
         self._holds_memory = c_bool()
         self._binding: Binding | None = None
+        self._inputs: Arrays = {}
+        self._noise_is_unused = False
         self._leading: tuple[int, ...] | None = None
         self._plain_shape: tuple[int, ...] | None = None
         self._shortcut = runner.shortcut(
@@ -63,6 +68,10 @@ class Agent:
         # A subclass's own `act` must see every call.
         if self._shortcut and type(self).act is Agent.act:
             vars(self)["act"] = self._shortcut.act
+
+    def __reduce__(self) -> NoReturn:
+        # A copy would step in the original's buffers, and so share its memory.
+        raise TypeError("An agent cannot be copied or pickled. Call load_agent once for each thread or process.")
 
     def act(self, obs: Any, reward: Any = None, mask: Any = None) -> Any:
         """The action for `env.step`, as a new array; a hybrid action comes nested as its space is.
@@ -123,9 +132,6 @@ class Agent:
 
     def _feed_side_inputs(self, reward: Any) -> None:
         inputs = self._inputs
-        for name in self._float64_ports:
-            if not np.isfinite(inputs[name]).all():
-                self._raise_non_finite()
         if self._reads_reward:
             if reward is None and self._holds_memory:
                 raise InputError("This policy reads the previous step's reward. Pass reward= after the first step.")
@@ -135,9 +141,15 @@ class Agent:
                 inputs["reward"][...] = 0 if reward is None else self._feeder.reward(reward, len(inputs["reward"]))
         if self._samples:
             self._draw_noise()
+        for name in self._float64_ports:
+            if not np.isfinite(inputs[name]).all():
+                self._raise_non_finite()
 
     def _draw_noise(self) -> None:
-        self._random.standard_normal(dtype=np.float32, out=self._inputs["noise"])
+        """The noise of a failed step serves the next, so that a seed gives the same actions with or without it."""
+        if not self._noise_is_unused:
+            self._random.standard_normal(dtype=np.float32, out=self._inputs["noise"])
+        self._noise_is_unused = False
 
     def _bind(self, leading: tuple[int, ...]) -> None:
         batch, binding = math.prod(leading), self._binding
@@ -148,6 +160,7 @@ class Agent:
                     "Call reset() before changing the batch size."
                 )
             binding = self._binding = self.runner.bind(batch)
+            self._noise_is_unused = False
         self._leading, self._inputs = leading, binding.inputs
         self._has_side_inputs = bool(self._float64_ports) or self._reads_reward or self._samples
         self._run, self._keep_state = binding.run, binding.keep_state
@@ -179,7 +192,7 @@ class Agent:
         return (parts[0], parts[1:]) if self._nests_params else parts
 
     def _raise_non_finite(self) -> NoReturn:
-        assert self._binding is not None
+        self._noise_is_unused = True
         for name, array in self._inputs.items():
             if name != "state" and not np.isfinite(array).all():
                 place = np.argwhere(~np.isfinite(self._as_called(array)))[0].tolist()

@@ -17,6 +17,9 @@ def as_numbers(name: str, value: Any) -> Array:
         raise InputError(f"{name} cannot be read as an array ({error}). Pass a NumPy array.") from error
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} is a {type(value).__name__} of {array.dtype}. Pass an array of real numbers.")
+    # `asarray` gives the values behind the mask.
+    if array is not value and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InputError(f"{name} is a masked array with missing values. Fill them in with its filled() method.")
     return array
 
 
