@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -96,7 +97,9 @@ def test_any_value_in_a_row_is_refused_or_can_be_reported(tmp_path_factory, data
 
 def run_pytest_benchmark(output, *arguments):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--benchmark-json={output}", *arguments]
-    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    # pytest-benchmark switches itself off in what looks like an xdist worker.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
+    subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
     return load_results(output)
 
 

@@ -64,6 +64,7 @@ def test_inspect_shows_where_each_setting_came_from(run):
         (["c51", "--target", "toaster"], "unity"),
         (["c51", "--seed", "x"], "seed"),
         (["c51", "--weights", WEIGHTS], "--env"),
+        (["td3", "--observation-space", "{type: box, shape: [3]}", "--weights", WEIGHTS], "--action-space"),
         (["c51", "--env", "CartPole-v1", "--weights", WEIGHTS], "actor_critic_separate"),
         (["c51", "--env", "CartPole-v1", "--weights", "absent.pt"], "absent.pt"),
         ([WEIGHTS, "--weights", WEIGHTS], "family"),

@@ -47,6 +47,7 @@ def test_a_space_may_be_written_as_the_manifest_writes_it():
     "space",
     [
         gym.Text(4),
+        gym.Box(-1, 1, (0,)),
         gym.Dict(outer=gym.Dict(inner=gym.Discrete(2))),
         gym.Tuple([gym.Discrete(2)]),
         {"type": "box"},

@@ -80,8 +80,11 @@ def _family(family: str, /, weights: Path | str | None = None, seed: int = 0, **
 
     common = ImportOptions.parse({name: options.pop(name) for name in _COMMON_OPTIONS if name in options})
     given, usual = common.given_spaces(), spaces_of(family)
-    if weights is not None and given[0] is None:
-        raise InputError("Weights do not record their spaces, which decide the action's bounds. Add --env ID.")
+    if weights is not None and any(needed and not space for space, needed in zip(given, usual, strict=True)):
+        raise InputError(
+            "Weights do not record their spaces, which decide the action's bounds. "
+            "Add --env ID, or both --observation-space and --action-space."
+        )
     path = None if weights is None else Path(weights).expanduser()
     state_dict = {} if path is None else read_weights(path)
     options = options if path is None else saved_options(path, family) | options

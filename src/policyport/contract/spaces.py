@@ -154,6 +154,8 @@ def as_space(space: Any) -> Space:
             ) from error
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
+        if 0 in space.shape:
+            raise InputError(f"A Box of shape {tuple(space.shape)} is empty. Give it an element, even an unused one.")
         return Box.between(space.low, space.high, tuple(space.shape), space.dtype)
     if "Discrete" in kinds:
         return Discrete(n=int(space.n), start=int(getattr(space, "start", 0)))
