@@ -54,13 +54,9 @@ class Run:
         """New bundles go in `folder`."""
         self._require_output(sources)
         try:
-            with closing(Workshop(self._sweep, self._progress, as_suite)) as workshop:
-                self._items = identify_all(list(map(str, sources)), workshop)
-                prepare_all(self._items, folder, workshop)
-            errors = [item.error for item in self._items if isinstance(item.error, InputError)]
-            if len(errors) == len(self._items):
-                raise errors[0]
-            return self._save(complete=self._time())
+            with self._harness.standing_by():
+                self._prepare(sources, folder, as_suite)
+                return self._save(complete=self._time())
         except KeyboardInterrupt:
             timed = any(row.status == "ok" for row in self._harness.rows())
             raise Interrupted(self._save(complete=False) if timed else None) from None
@@ -71,6 +67,14 @@ class Run:
         require_writable(self._output)
         if self._output.resolve() in {Path(source).resolve() for source in sources}:
             raise InputError(f"{self._output} is one of the files to time. Name another file for the results.")
+
+    def _prepare(self, sources: Sequence[StrPath], folder: Path, as_suite: bool) -> None:
+        with closing(Workshop(self._sweep, self._progress, as_suite)) as workshop:
+            self._items = identify_all(list(map(str, sources)), workshop)
+            prepare_all(self._items, folder, workshop)
+        errors = [item.error for item in self._items if isinstance(item.error, InputError)]
+        if len(errors) == len(self._items):
+            raise errors[0]
 
     def _time(self) -> bool:
         """False if the time limit cut it short."""

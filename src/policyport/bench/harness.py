@@ -63,10 +63,7 @@ class _Crew:
         self._workers: dict[tuple[str, str], Worker] = {}
 
     def worker(self, entrant: Entrant) -> Worker:
-        """A backend has a process to itself, so that its memory is its own. Reused torch backends share one."""
-        backend = BACKENDS.get(entrant.backend)
-        on_torch = backend is not None and backend.needs_torch
-        key = ("torch" if on_torch and self._sweep.reuse_workers else entrant.backend, entrant.device)
+        backend, key = BACKENDS.get(entrant.backend), self._key(entrant)
         if key not in self._workers or not self._workers[key].alive:
             module = backend and backend.modules.get(entrant.device.partition(":")[0])
             preload = (station.__name__, *([f"policyport.runtime.{module}"] if module else []))
@@ -74,9 +71,14 @@ class _Crew:
             self._workers[key] = Worker(self._sweep.timeout_s + idling, preload)
         return self._workers[key]
 
-    def dismiss(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
+    def dismiss(self, keeping: Sequence[Entrant] = ()) -> None:
+        for key in self._workers.keys() - set(map(self._key, keeping)):
+            self._workers.pop(key).close()
+
+    def _key(self, entrant: Entrant) -> tuple[str, str]:
+        """A backend has a process to itself, so that its memory is its own. Reused torch backends share one."""
+        on_torch = entrant.backend in BACKENDS and BACKENDS[entrant.backend].needs_torch
+        return "torch" if on_torch and self._sweep.reuse_workers else entrant.backend, entrant.device
 
 
 class Harness:
@@ -93,12 +95,26 @@ class Harness:
         """
         passes = self._sweep.processes
         try:
+            # A worker that stood by in vain must not be importing while others are timed.
+            self._crew.dismiss(keeping=[x for first in subjects[:1] for x in first.entrants if not x.refusal])
             for number in range(1, passes + 1):
                 for index, subject in enumerate(subjects, 1):
                     yield from self._visit(subject, f"pass {number}/{passes}, policy {index}/{len(subjects)}")
                     if not self._sweep.reuse_workers:
                         self._crew.dismiss()
                 self._crew.dismiss()
+        finally:
+            self._crew.dismiss()
+
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        """Starts the first pass's workers, which then import their backends while the caller prepares subjects."""
+        device = self._sweep.devices[0]
+        usual = [name for name, backend in BACKENDS.items() if device in backend.modules and name != "pt2"]
+        try:
+            for backend in self._sweep.backends or usual:
+                self._crew.worker(Entrant(backend, device))
+            yield
         finally:
             self._crew.dismiss()
 

@@ -1,5 +1,6 @@
 """A child process that runs functions for its parent, so that a crash or a hang costs a row and not the run."""
 
+import gc
 import os
 import pickle
 import signal
@@ -139,9 +140,12 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which saves its rows and ends us.
     _to_parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not land among the replies.
+    gc.disable()  # Collections take a fifth of torch's import, and find nothing.
     for module in sys.argv[1:]:
         with suppress(ImportError):  # Loading the backend will say what is missing.
             __import__(module)
+    gc.freeze()
+    gc.enable()
     _send(_to_parent, ("returned", None))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(EOFError, KeyboardInterrupt):
