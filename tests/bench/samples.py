@@ -23,7 +23,11 @@ COSTS = {
 
 
 def timed(p50_us, policy="walker", backend="onnx", device="cpu", batch=1, threads=1, rate_hz=None, **how):
-    """A row as the harness would write it. `paces` are the machine's slowness in each process."""
+    """A row as the harness would write it. `paces` are the machine's slowness in each process.
+
+    With `busy_factor`, each process also has blocks at half the pace, where calls take that many times as long.
+    """
+    busy_factor = how.pop("busy_factor", None)
     paces, random = how.pop("paces", (1, 1, 1)), np.random.default_rng(how.pop("seed", 0))
     samples = []
     for pace, luck in zip(paces, random.lognormal(0, how.pop("spread", 0.01), len(paces)), strict=True):
@@ -33,6 +37,9 @@ def timed(p50_us, policy="walker", backend="onnx", device="cpu", batch=1, thread
         sample = Sample([9000, 5000, 4000], 40, load_ns=10**7, provider="example", peak_memory_mb=80)
         sample.histogram.update(count_times(times))
         sample.blocks_ns, sample.yardsticks_ns = [np.median(times)] * 5, [2000 * pace] * 5
+        if busy_factor:
+            sample.blocks_ns += [np.median(times) * busy_factor] * 5
+            sample.yardsticks_ns += [4000 * pace] * 5
         sample.in_calls_ns = sample.wall_ns = sample.cpu_ns = total
         sample.on_device_ns = 500 * p50_us if device != "cpu" else None
         samples.append(sample)

@@ -36,6 +36,16 @@ def test_a_busy_machine_neither_raises_an_alarm_nor_hides_a_slowdown():
     assert verdict(timed(100, paces=(1.5, 1, 1.5)), timed(125, seed=1)) == "slower"
 
 
+def test_a_row_is_corrected_by_as_much_as_it_was_seen_to_follow_the_machines_pace():
+    def busy(p50_us):
+        return timed(p50_us / 2, paces=(2, 2, 2), seed=1)
+
+    unmoved, doubled = timed(100, busy_factor=1), timed(100, busy_factor=2)
+    assert [repeat.sensitivity for repeat in (unmoved.repeats[0], doubled.repeats[0])] == [0, 1]
+    assert verdict(busy(100), unmoved) == verdict(doubled, busy(200)) == "same"
+    assert verdict(unmoved, busy(200)) == "slower"
+
+
 def test_gpu_work_that_ignores_the_machines_pace_raises_no_alarm():
     assert verdict(timed(100 / 1.5, device="cuda", paces=(1.5, 1.5, 1.5)), timed(100, device="cuda")) == "unsure"
 

@@ -21,8 +21,10 @@ _PRIOR_DEGREES = 4
 # Standard deviations of a log time from one process to the next: at equal pace, and by the clock.
 _USUAL_SPREAD, _USUAL_CLOCK_SPREAD = 0.04, 0.1
 # A call's time goes as this power of the yardstick's, give or take the second figure. Under a busy neighbour,
-# interpreter-bound calls showed about 1 and matrix products 0.5. Work on a GPU may not follow it at all.
+# interpreter-bound calls showed about 1 and wide layers 0.3. Work on a GPU may not follow it at all.
 _CPU_SENSITIVITY, _GPU_SENSITIVITY = (0.8, 0.2), (0.5, 0.5)
+# The same margin, where the row's own processes measured the power.
+_MEASURED_DOUBT = 0.16
 # A change in one of these moves the yardstick itself.
 _YARDSTICK_SOFTWARE = ("python", "numpy")
 
@@ -103,6 +105,8 @@ def _shift(old: Row, new: Row, use_yardstick: bool) -> tuple[float, float]:
     use_yardstick = use_yardstick and bool(old.repeats and new.repeats)
     spread = _USUAL_SPREAD if use_yardstick else _USUAL_CLOCK_SPREAD
     sensitivity, doubt = _CPU_SENSITIVITY if old.device == "cpu" else _GPU_SENSITIVITY
+    if measured := [repeat.sensitivity for repeat in (*old.repeats, *new.repeats) if repeat.sensitivity is not None]:
+        sensitivity, doubt = float(np.median(measured)), _MEASURED_DOUBT
     best_pace = min((repeat.yardstick_ns for repeat in (*old.repeats, *new.repeats)), default=1)
     means, mean_lags, squares, degrees, scale = [], [], _PRIOR_DEGREES * spread**2, _PRIOR_DEGREES, 0.0
     for row in (old, new):

@@ -41,10 +41,12 @@ class Repeat(Record):
     """One process's view of a row. Intervals and the gate are taken across these."""
 
     p50_us: Positive
-    # In the process's least disturbed blocks: a call's time as a multiple of the row's p50,
+    # The median call of the process's fastest block, as a multiple of the row's p50,
     quiet_ratio: Positive
-    # and the time of the yardstick, a fixed workload that shows the machine's pace.
+    # and the best time of the yardstick, a fixed workload that shows the machine's pace.
     yardstick_ns: Positive
+    # A call's time went as this power of the yardstick's, if the pace changed enough to tell.
+    sensitivity: Annotated[float, Field(ge=0, le=100)] | None = None
 
 
 class Row(Record):

@@ -10,13 +10,14 @@ from scipy.special import stdtrit
 from policyport.bench.histogram import Histogram, percentile_us, pool, tail_us
 from policyport.bench.results import Case, Repeat, Row
 from policyport.bench.timing import Sample
+from policyport.contract.ports import Array
 
 # A row is noisy when its processes' medians differ by more than this,
 _NOISY_SPREAD = 0.2
 # or when a loop that never sleeps got less than this share of a core.
 _NOISY_CPU_SHARE = 0.85
-# The least disturbed blocks are those whose yardstick is this close to that percentile of them all.
-_SAME_PACE, _QUIET_PERCENTILE = 0.05, 10
+# A block is busy when its yardstick took this many times the process's best. Too few of them say nothing.
+_BUSY_PACE, _FEWEST_BUSY_BLOCKS = 1.35, 5
 
 
 def tails(histogram: Histogram) -> dict[str, Any]:
@@ -57,13 +58,25 @@ def summarize(case: Case, samples: list[Sample], checked: bool, file_bytes: int 
 
 
 def _repeat(sample: Sample, row_p50_us: float) -> Repeat:
-    blocks, yardsticks = np.array(sample.blocks_ns), np.array(sample.yardsticks_ns)
-    quiet = np.abs(yardsticks / np.percentile(yardsticks, _QUIET_PERCENTILE, method="lower") - 1) < _SAME_PACE
+    """Disturbance only ever adds time, so the least disturbed block is the fastest."""
     return Repeat(
         p50_us=_rounded(percentile_us(sample.histogram, 50)),
-        quiet_ratio=_rounded(np.median(blocks[quiet]) / 1e3 / row_p50_us),
-        yardstick_ns=_rounded(np.median(yardsticks[quiet])),
+        quiet_ratio=_rounded(min(sample.blocks_ns) / 1e3 / row_p50_us),
+        yardstick_ns=_rounded(min(sample.yardsticks_ns)),
+        sensitivity=_rounded(_sensitivity(np.array(sample.blocks_ns), np.array(sample.yardsticks_ns))),
     )
+
+
+def _sensitivity(blocks: Array, yardsticks: Array) -> float | None:
+    """Low percentiles, because the gate applies this to the fastest block of a process that was busy throughout."""
+    busy = yardsticks > _BUSY_PACE * yardsticks.min()
+    if busy.sum() < _FEWEST_BUSY_BLOCKS:
+        return None
+    slower, pace = (
+        np.percentile(blocks[busy], 10) / blocks.min(),
+        np.percentile(yardsticks[busy], 25) / yardsticks.min(),
+    )
+    return math.log(slower, pace)
 
 
 def _interval(p50: float, medians: list[float]) -> tuple[float, float] | None:

@@ -65,7 +65,7 @@ def plan_sweep(
 ) -> Sweep:
     """Fill in what was not named, and refuse what makes no sense."""
     narrow, named_batches = quick or rate_hz is not None, sorted(set(batches))
-    usual_seconds = (0.06 if quick else 0.25) if rate_hz is None else (0.5 if quick else 4.0)
+    usual_seconds = (0.1 if quick else 0.25) if rate_hz is None else (0.5 if quick else 4.0)
     usual_max_call_s = math.inf if named_batches else DEFAULT_MAX_CALL_S
     sweep = Sweep(
         backends=_distinct(name.lower() for name in backends) or None,
