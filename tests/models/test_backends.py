@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from torch.export.passes import move_to_device_pass
 
 import policyport
 from policyport.contract.actions import StepOptions
@@ -40,6 +42,22 @@ def exported(request, tmp_path_factory):
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_tracks_eager_over_episodes(exported, backend):
     assert_tracks(*exported, backend)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_saved_files_follow_their_loader_to_another_device(exported):
+    policy, bundle = exported
+    ports = [torch.from_numpy(port.zeros(3)).to("meta") for port in policy.input_ports()]
+    program = move_to_device_pass(torch.export.load(bundle.path / "policy.pt2"), "meta")
+    assert all(value.is_meta for value in program.module()(*ports))
+    # TorchScript cannot load there. `map_location` moves its constant tensors, but none that it makes as it runs.
+    for node in torch.jit.load(bundle.path / "policy.pt").graph.nodes():
+        made, given = ({value.type().kind() for value in values} for values in (node.outputs(), node.inputs()))
+        if node.kind() == "prim::Constant":
+            assert "DeviceObjType" not in made, node
+        elif "TensorType" in made and node.kind().startswith("aten::"):
+            has_tensors = any("Tensor" in str(value.type()) for value in node.inputs())
+            assert has_tensors or "DeviceObjType" in given, node
 
 
 @pytest.mark.parametrize("nested", [False, True])
