@@ -7,7 +7,11 @@ FOLDER = Path(os.environ.get("POLICYPORT_POLICIES") or Path(__file__).resolve().
 # Its policy class is another library's code, so it is refused.
 _NOT_IMPORTABLE = {"sb3-ppo-custom-policy"}
 # These runs saved no configuration.
-_OPTIONS = {name: {"activation": "elu"} for name in ("rslrl-anymal-c-mlp", "rslrl-g1-lstm")}
+_OPTIONS = {
+    "rlgames-cartpole": {"activation": "relu"},
+    "rslrl-anymal-c-mlp": {"activation": "elu"},
+    "rslrl-g1-lstm": {"activation": "elu"},
+}
 
 
 def published_sources():
