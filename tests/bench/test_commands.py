@@ -125,7 +125,12 @@ def test_an_interrupted_run_keeps_its_rows(bundle, tmp_path, stop):
     command = [sys.executable, "-m", "policyport", "bench", folder, "--quick", "--backend", "onnx"]
     options = ["--processes", "100", "-o", tmp_path / "r.json"]
     with subprocess.Popen(
-        [*command, *options], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+        [*command, *options],
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        text=True,
+        # A shell's background job ignores Ctrl-C, and so would a child of these tests.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stderr if "pass 2/" in line)
         process.send_signal(stop)
