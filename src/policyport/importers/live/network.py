@@ -53,7 +53,10 @@ class Recurrence:
 
     def packed(self, returned: Any) -> Tensor:
         parts = returned if self.parts > 1 else [returned]
-        return torch.cat([row for part in parts for row in (part.unbind(0) if self.layers else [part])], 1)
+        if self.layers is not None:
+            # torch 2.11 traces an LSTM's state with an axis too many, so its shape is stated.
+            parts = [layer for part in parts for layer in part.reshape(self.layers, -1, part.size(-1)).unbind(0)]
+        return torch.cat(list(parts), 1)
 
 
 def recurrence_of(module: nn.Module, method: Callable[..., Any]) -> Recurrence | None:
