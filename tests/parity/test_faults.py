@@ -11,8 +11,8 @@ from onnxruntime import InferenceSession
 from policyport import check_bundle
 from policyport.export.program import Positional, example_tensors
 from policyport.export.pt2 import to_pt2
-from tests.parity.faults import FAULTS
-from tests.parity.planting import doctored, edited_onnx, verdicts_on
+from tests.parity.faults import FAULTS, Edited
+from tests.parity.planting import doctored, edited_onnx, model_files, verdicts_on
 from tests.parity.policies import POLICIES
 
 # `make prove-check` plants each fault in every policy that can have it. The rest are planted in "clipped".
@@ -48,6 +48,14 @@ def test_a_planted_fault_fails_in_every_format_and_is_named(title, bundle_of, tm
     for way in ("onnx", "torchscript", "audit onnx"):
         (cause,) = verdicts[way].likely_causes
         assert FAULTS[title].cause in cause
+
+
+def test_memory_mixed_between_rows_is_not_blamed_on_the_argmax(bundle_of, tmp_path):
+    policy = POLICIES["masked_lstm"]().deployed()
+    step = Edited(policy.step, after=lambda _, made: {"next_state": made["next_state"].flip(0)})
+    copy = doctored(bundle_of("masked_lstm"), tmp_path / "copy", model_files(step, policy.spec()))
+    (cause,) = check_bundle(copy, backends="onnx", failures=tmp_path).verdicts[0].likely_causes
+    assert cause.startswith("the rows of a batch are mixed")
 
 
 def scale(index, factor):

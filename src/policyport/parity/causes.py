@@ -78,7 +78,8 @@ class _Diagnosis:
             ongoing = self.sample.rows(np.flatnonzero(self.sample.inputs["state"].any(1)))
             if len(ongoing) > 1 and self._agrees(ongoing, self._call(ongoing.inputs)):
                 return "a reset leaks between rows: a row that starts an episode changes the other rows' answers"
-        if self.spec.choices and self._agrees(failing, _only("scores", outputs)):
+        scores_agree, action_agrees = (self._agrees(failing, _only(name, outputs)) for name in ("scores", "action"))
+        if self.spec.choices and scores_agree and not action_agrees:
             return "the argmax is taken over the whole batch, and not within each row"
         return "the rows of a batch are mixed, as by an argmax, a mean or a batch norm over the whole batch"
 
