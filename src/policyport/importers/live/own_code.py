@@ -106,7 +106,9 @@ class Greedy(_Mode):
 
     def call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func in (torch._is_all_true, Tensor._is_all_true):
-            return True  # Distributions validate their arguments with it, which is a branch on values.
+            return _VALID
+        if args and args[0] is _VALID:
+            return True if func is Tensor.__bool__ else _VALID
         if func is torch.normal and len(args) == 2 and all(isinstance(part, Tensor) for part in args):
             self.seen["mean"].append(args[0])
             self.seen["std"].append(args[1])
@@ -124,6 +126,8 @@ class Greedy(_Mode):
         return func(*args, **kwargs)
 
 
+# Distributions validate their arguments, then branch on the answer or assert it. Neither may reach the graph.
+_VALID = torch.tensor(True)
 _WATCHED: dict[Any, str] = {
     Tensor.logsumexp: "logits",  # Categorical normalises its logits with it.
     **dict.fromkeys((functional.softmax, torch.softmax, Tensor.softmax), "softmax"),
