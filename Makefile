@@ -1,8 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 PY := $(VENV)/bin/python
-# The version that the published figures were taken with. Any torch from 2.11 on works.
-TORCH ?= torch==2.13.0
 
 .PHONY: run setup test lint race-sb3
 
@@ -18,7 +16,6 @@ setup: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet "$(TORCH)"
 	$(PY) -m pip install --quiet --editable ".[dev]"
 	touch $@
 

@@ -1,5 +1,5 @@
 # The GPU tests and benchmarks. They install nothing, and run in the project's environment if there is one.
-GPU_PYTHON ?= $(if $(wildcard $(VENV)/.installed),$(PY),$(PYTHON))
+GPU_PYTHON ?= $(if $(wildcard $(VENV)/.installed),$(PY),python3)
 GPU_OUT ?= out/gpu
 GPU_JOBS ?= 4
 # More options for `policyport suite`.

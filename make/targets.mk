@@ -1,5 +1,5 @@
 # Runs exported files where they are deployed: old ONNX Runtimes, C++ programs and a browser.
-# Needs micromamba, CMake, a C++20 compiler, Node.js 20, and Chromium or apt-get.
+# Needs micromamba, CMake, a C++20 compiler, Node.js 26, and Chromium or apt-get.
 TARGETS_DIR := $(CURDIR)/build/targets
 TARGETS_TOOLS := $(TARGETS_DIR)/tools
 OLD_ONNXRUNTIMES := $(TARGETS_DIR)/onnxruntime-1.11.1 $(TARGETS_DIR)/onnxruntime-1.16.3

@@ -24,7 +24,7 @@ from tests.parity.planting import edited_onnx
 from tests.parity.policies import POLICIES, WIDTH, chain, unbounded
 from tests.parity.published import FOLDER
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 
 
 class Function(nn.Module):

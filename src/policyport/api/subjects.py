@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from policyport.api import preparing
 from policyport.api.preparing import Checked, Found
@@ -28,9 +27,6 @@ from policyport.contract.manifest import FORMAT_FILES, MANIFEST, WEIGHTS
 from policyport.contract.progress import Progress, silent
 from policyport.models.catalogue import FAMILIES
 from policyport.runtime.backends import BACKENDS, backends_for
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _PT2_NOT_RUN = "not run: loading a PT2 archive can run code. If you trust it, pass --backend pt2."
 # torch keeps part of every export, so a worker that has grown past this makes way for a new one.
@@ -61,7 +57,7 @@ class Workshop:
         self._workers: dict[int, Worker] = {}
         self._stopped = False
 
-    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def call[**P, T](self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if self._stopped:
             raise WorkerGone("The run was stopped.")
         thread = threading.get_ident()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from policyport.bench.machine import usable_cores
 from policyport.contract.errors import InputError
@@ -13,8 +12,6 @@ from policyport.runtime.runner import Placement
 MAX_BATCH = 4096
 # The limit on a call at batch sizes that nobody named.
 DEFAULT_MAX_CALL_S = 0.25
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ def plan_sweep(
     return sweep
 
 
-def _distinct(values: Iterable[T]) -> tuple[T, ...]:
+def _distinct[T](values: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
 
 

@@ -11,13 +11,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import IO, Any, ParamSpec, TypeVar
+from typing import IO, Any
 
 from policyport.contract.errors import PolicyportError
 from policyport.contract.progress import Progress, silent
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _START_TIMEOUT_S, _GRACE_S = 120.0, 2.0
 
@@ -58,7 +55,7 @@ class Worker:
             self._reply(max(self._timeout_s, _START_TIMEOUT_S))
             self._ready = True
 
-    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def call[**P, T](self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Our own errors are raised here as they were there. Anything else is a WorkerFailed."""
         self.wait_until_ready()
         assert self._process.stdin is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
@@ -17,14 +17,12 @@ from policyport.importers.readers.limits import brief, listing
 from policyport.importers.readers.yaml import read_yaml
 from policyport.models.blocks.layers import ACTIVATIONS
 
-Own = TypeVar("Own", bound=Record)
-
 # Our names, and what libraries call the same functions.
 _ACTIVATIONS = {name.replace("_", ""): kind for name, kind in ACTIVATIONS.items()}
 _ACTIVATIONS |= {"celu": nn.CELU, "lrelu": nn.LeakyReLU, "swish": nn.SiLU, "none": nn.Identity, "linear": nn.Identity}
 
 
-def own_options(kind: type[Own], options: ImportOptions) -> Own:
+def own_options[Own: Record](kind: type[Own], options: ImportOptions) -> Own:
     """The options that only one importer knows."""
     given = options.options or {}
     for name in sorted(given.keys() - kind.model_fields.keys()):

@@ -1,7 +1,7 @@
 """A checkpoint's tensors, handed out as layers, with a record of which ones were used."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from policyport.contract.errors import InputError
 from policyport.importers.readers.limits import brief, listing
 from policyport.models.blocks.recurrent import Recurrent
-
-Layer = TypeVar("Layer", bound=nn.Module)
 
 _LIVE_ROUTE = "If the network is your own, load it with its code and pass the live model to import_policy."
 _GATES = {"lstm": 4, "gru": 3}
@@ -60,7 +58,7 @@ class StateDict:
         self._used.add(key)
         return value
 
-    def fill(self, layer: Layer, prefix: str) -> Layer:
+    def fill[Layer: nn.Module](self, layer: Layer, prefix: str) -> Layer:
         """Give a layer that is already built its float weights."""
         for name, own in layer.state_dict().items():
             if own.is_floating_point():

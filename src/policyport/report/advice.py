@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from policyport.bench.histogram import percentile_us
 from policyport.bench.results import Row
-
-K = TypeVar("K")
 
 # More threads, or a GPU, must win by this much to be worth their cost.
 WORTHWHILE_GAIN = 1.1
@@ -56,7 +53,7 @@ def slow_call_us(row: Row) -> float:
     return row.p99_us or (percentile_us(row.histogram, 100) if row.histogram else p50(row))
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
+def grouped[K](rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
     groups: dict[K, list[Row]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)

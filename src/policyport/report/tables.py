@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median, median_low
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from policyport.bench.results import EVERY_BACKEND, Parity, Results, Row
 from policyport.report.advice import Advice, grouped, throughput
 from policyport.report.figures import ABSENT, amount, counted, duration, listed, share, size, times
 from policyport.report.view import PolicyView, Site
-
-T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -20,13 +18,13 @@ class Table(NamedTuple):
     numeric: list[bool]
 
 
-class _Column(NamedTuple, Generic[T]):
+class _Column[T](NamedTuple):
     title: str
     cell: Callable[[T], str]
     numeric: bool = True
 
 
-def _table(columns: Sequence[_Column[T]], items: Iterable[T]) -> Table:
+def _table[T](columns: Sequence[_Column[T]], items: Iterable[T]) -> Table:
     """A column with nothing in it is left out."""
     items = list(items)
     cells = [(column, [column.cell(item) for item in items]) for column in columns]

@@ -12,7 +12,7 @@ from policyport.contract import spaces
 from tests.importers.foreign import scripts
 from tests.importers.foreign.episodes import ROWS, STEPS, assert_acts_like, observations, rollout, runners
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 
 
 @pytest.fixture

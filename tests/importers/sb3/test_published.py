@@ -27,7 +27,7 @@ def assert_replays(step, shapes, recording):
         np.testing.assert_allclose(action, expected, rtol=2e-4, atol=2e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("name", RECORDED)
 def test_the_files_alone_give_the_recorded_actions(name, tmp_path):
     policyport.export_policy(policyport.import_policy(POLICIES / name), tmp_path)

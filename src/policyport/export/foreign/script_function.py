@@ -1,7 +1,7 @@
 """Turns a TorchScript module's `forward` into a pure function, with its hidden memory passed in and out."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +13,8 @@ from policyport.importers.foreign.script_program import NEXT, SELF, ScriptProgra
 from policyport.importers.foreign.script_signature import Layout
 
 # torch._C's graph classes have no usable annotations.
-Graph: TypeAlias = Any
-Value: TypeAlias = Any
+type Graph = Any
+type Value = Any
 
 _FROM_TENSOR = {bool: "aten::Bool", int: "aten::Int", float: "aten::Float"}
 _TENSOR: Any = torch._C.TensorType.get()

@@ -1,7 +1,7 @@
 """The step around a file's own graph, written once for both formats. Values are flat rows, [B, size]."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from policyport.importers.foreign.program import Shape
 from policyport.importers.foreign.wiring import Wiring
 from policyport.importers.frames import FrameStack
 
-T = TypeVar("T")
 
-
-class Operations(Protocol[T]):
+class Operations[T](Protocol):
     """Each leaves no trace in the file when it has nothing to do."""
 
     def convert(self, x: T, dtype: str, shape: Shape) -> T:
@@ -33,7 +31,7 @@ class Operations(Protocol[T]):
         """`flag` is [B, 1], zero or one."""
 
 
-def build_step(
+def build_step[T](
     ops: Operations[T], wiring: Wiring, ports: dict[str, T], file: Callable[[dict[str, T]], dict[str, T]]
 ) -> dict[str, T]:
     """The output ports and `scores`. `file` maps the file's inputs to its outputs, by their own names."""
@@ -66,7 +64,7 @@ def build_step(
     return {port.name: ops.convert(results[port.name], port.dtype, port.shape) for port in declared}
 
 
-def _stacked(
+def _stacked[T](
     ops: Operations[T], stack: FrameStack, width: int, frame: T, past: T, started: T | None = None
 ) -> tuple[T, list[T]]:
     """The stack in the file's order, and what the state keeps of it."""
@@ -82,7 +80,7 @@ def _stacked(
     return stacked, kept
 
 
-def _ready(ops: Operations[T], wiring: Wiring, output: T) -> T:
+def _ready[T](ops: Operations[T], wiring: Wiring, output: T) -> T:
     if wiring.argmax is not None:
         return ops.add(ops.argmax(output), np.array(wiring.argmax.start, np.int64))
     if wiring.clip is not None:

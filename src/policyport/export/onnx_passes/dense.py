@@ -189,6 +189,7 @@ def fold_input_scale(node: ir.Node, build: Builder) -> Replacement:
     if scaling is None or weights is None or weights.dtype != np.float32 or not used_once(operand(node)):
         return None
     per_feature = constant(scaling.inputs[1])
+    factors: Array
     if (uniform := uniform_operand(scaling)) is not None:
         source, factors = uniform[0], np.array(uniform[1])
     elif per_feature is not None and _is_per_feature(node, operand(scaling), per_feature):

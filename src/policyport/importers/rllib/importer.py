@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -26,8 +26,6 @@ from policyport.importers.settings import RunSettings, own_options
 from policyport.importers.state_dict import StateDict
 from policyport.models.chain import Chain
 from policyport.models.step.policy import Policy
-
-Member = TypeVar("Member")
 
 _SAC_LOG_STD = (-5.0, 2.0)
 _WEIGHT_MARKS = ("._model.0.weight", "action_branch.weight", "pi.net.mlp.0.weight")
@@ -132,7 +130,7 @@ def _read(checkpoint: Checkpoint, policy: str | None) -> Saved:
     return Saved(_chosen(contents, policy, path) if _is_weights_by_policy(contents) else contents, [path])
 
 
-def _chosen(by_id: Mapping[str, Member], policy: str | None, source: Path) -> Member:
+def _chosen[Member](by_id: Mapping[str, Member], policy: str | None, source: Path) -> Member:
     if policy not in by_id and (policy is not None or len(by_id) > 1):
         raise InputError(f"{source} holds the policies {listing(by_id)}. Choose one with --policy.")
     return by_id[policy or next(iter(by_id))]
@@ -159,7 +157,8 @@ def _head(
         )
     if is_sac and run.get("_use_beta_distribution", bool):
         raise InputError(f"This SAC policy draws from a Beta distribution, which is not supported. {ADVICE}")
-    rule = ActionRule(squash=is_sac and normalizes, rescale=normalizes and bool(np.isfinite(space.bounds()).all()))
+    is_bounded = bool(np.isfinite(np.stack(space.bounds())).all())
+    rule = ActionRule(squash=is_sac and normalizes, rescale=normalizes and is_bounded)
     if outputs != space.size * (1 if model.form == "action" or model.log_std is not None else 2):
         raise _misfit(outputs, space)
     if model.form == "action":

@@ -80,7 +80,7 @@ def read_filter(record: Any) -> Filter:
     count = _first(fields(running), "num_pushes", "_n")
     mean = read_array(_first(fields(running), "mean_array", "_M")).astype(np.float64).ravel()
     squares = read_array(_first(fields(running), "sum_sq_diff_array", "std_array", "_S")).astype(np.float64).ravel()
-    if count < 2 or mean.shape != squares.shape or not np.isfinite([mean, squares]).all():
+    if count < 2 or mean.shape != squares.shape or not np.isfinite(np.stack([mean, squares])).all():
         raise ValueError("its observation filter has no usable statistics")
     std = np.sqrt(np.maximum(squares / (count - 1), 0)) + _EPSILON
     return Filter(

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -12,8 +11,6 @@ from policyport.contract.actions import ActionRule
 from policyport.contract.errors import InputError
 from policyport.models.network import Network
 from policyport.models.step.views import View
-
-Part = TypeVar("Part", bound=nn.Module)
 
 
 class FamilyNetwork(Network):
@@ -67,7 +64,7 @@ class WithTargets(FamilyNetwork):
         return {name.removeprefix("target_"): x for name, x in self.named_children() if name.startswith("target_")}
 
 
-def frozen_copy(part: Part) -> Part:
+def frozen_copy[Part: nn.Module](part: Part) -> Part:
     return copy.deepcopy(part).requires_grad_(False)
 
 

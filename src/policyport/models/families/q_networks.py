@@ -1,7 +1,7 @@
 """XuanCe's Q-networks: a representation, a head, and a target copy of each."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,6 @@ from policyport.contract.actions import ActionRule
 from policyport.models.blocks.representations import Representation, Stack, initialize
 from policyport.models.families.base import WithTargets, frozen_copy
 from policyport.models.options import xuance
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class QHead(nn.Module):
@@ -140,7 +138,7 @@ class C51(QNetwork):
         return float(supports[-1] - supports[0]) / (len(supports) - 1)
 
 
-def _never_scripted(method: Method) -> Method:
+def _never_scripted[Method: Callable[..., Any]](method: Method) -> Method:
     unused = getattr(getattr(torch, "jit", None), "unused", None)
     return method if unused is None else unused(method)
 

@@ -86,7 +86,7 @@ class RecurrentSac(Rllib):
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
-        if not np.isfinite(self.action_space.box().bounds()).all():
+        if not np.isfinite(np.stack(self.action_space.box().bounds())).all():
             raise ValueError("SAC squashes actions into their bounds; give the Box finite ones")
         return self
 

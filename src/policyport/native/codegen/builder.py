@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from policyport.native.expressions import BOOL, DType
 
-Value: TypeAlias = Any  # llvmlite has no annotations
-Type: TypeAlias = Any
-Index: TypeAlias = Any  # a Python int where it is known now, and otherwise an i64 value
+type Value = Any  # llvmlite has no annotations
+type Type = Any
+type Index = Any  # a Python int where it is known now, and otherwise an i64 value
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 F32, F64, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
