@@ -1,3 +1,3 @@
-from policyport.cli.main import main
+from policyport.cli.main import run
 
-main()
+run()

@@ -87,3 +87,11 @@ def test_help_imports_nothing_heavy():
         "import sys, policyport.cli.main; print(*{'torch', 'numpy', 'pydantic', 'onnxruntime'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
+
+
+def test_the_program_ends_with_its_output_whole_and_nothing_but_progress_on_stderr(tmp_path):
+    command = [sys.executable, "-m", "policyport", "export", *EXAMPLE, "-o", tmp_path / "out", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)
+    assert [line for line in done.stderr.splitlines() if not line.startswith("[")] == []
+    assert subprocess.run([*command[:3], "check", tmp_path / "absent"], capture_output=True).returncode == 2

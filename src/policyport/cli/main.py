@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -27,11 +28,27 @@ for name in COMMANDS:
     app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    # torch and its exporter make millions of lasting objects. Scanning them again and again, and once more at
-    # exit, takes a quarter of an export's time.
+def run() -> None:
+    """`main` as a whole process. It ends without unloading torch, which takes a second and 100 MB."""
+    # torch and its exporter make millions of lasting objects, which are not worth scanning again and again.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    status = None
+
+    @atexit.register  # First in, so it runs after the handlers that clean up behind the command.
+    def leave() -> None:
+        if isinstance(status, int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    try:
+        main()
+    except SystemExit as stop:
+        status = stop.code
+        raise
+
+
+def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show a micro sign, or a name.
     try:
