@@ -23,7 +23,7 @@ $(TARGETS_DIR)/onnxruntime-%: | $(TARGETS_TOOLS)
 
 targets-cpp: setup | $(TARGETS_TOOLS)
 	cmake -S export/cpp -B $(TARGETS_DIR)/cpp --log-level=WARNING \
-		"-DCMAKE_PREFIX_PATH=$(TARGETS_TOOLS);$$($(PY) -c 'import torch; print(torch.utils.cmake_prefix_path)')"
+		"-DCMAKE_PREFIX_PATH=$(TARGETS_TOOLS);$$($(PY) -c 'import torch; print(torch.__path__[0])')"
 	cmake --build $(TARGETS_DIR)/cpp --target replay_onnxruntime replay_libtorch
 
 targets-chromium:

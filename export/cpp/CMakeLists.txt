@@ -19,10 +19,14 @@ if(ONNXRUNTIME_INCLUDE AND ONNXRUNTIME_LIBRARY)
   target_link_libraries(replay_onnxruntime PRIVATE replay ${ONNXRUNTIME_LIBRARY})
 endif()
 
-find_package(Torch QUIET)
-if(Torch_FOUND)
+# Not find_package(Torch): with PyPI's CUDA build, that demands a CUDA toolkit even of a program for the CPU.
+find_path(TORCH_INCLUDE torch/script.h)
+find_library(TORCH_LIBRARY torch_cpu)
+find_library(C10_LIBRARY c10)
+if(TORCH_INCLUDE AND TORCH_LIBRARY AND C10_LIBRARY)
   add_executable(replay_libtorch libtorch_policy.cpp)
-  target_link_libraries(replay_libtorch PRIVATE replay ${TORCH_LIBRARIES})
+  target_include_directories(replay_libtorch SYSTEM PRIVATE ${TORCH_INCLUDE} ${TORCH_INCLUDE}/torch/csrc/api/include)
+  target_link_libraries(replay_libtorch PRIVATE replay ${TORCH_LIBRARY} ${C10_LIBRARY})
 endif()
 
 if(NOT TARGET replay_onnxruntime AND NOT TARGET replay_libtorch)
