@@ -1,6 +1,7 @@
 """The torch.export backend. Loading an archive can unpickle code, so it happens only when asked for by name."""
 
 import io
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -22,7 +23,10 @@ class Pt2Runner(TorchRunner):
     def __init__(self, data: bytes, placement: Placement) -> None:
         device, extra_files = torch_device(placement), {SPEC_KEY: "", SCORES_NODE_KEY: ""}
         try:
-            program = torch.export.load(io.BytesIO(data), extra_files=extra_files)
+            with warnings.catch_warnings():
+                # torch 2.11 warns about its own way of reading weights, which no step writes to.
+                warnings.filterwarnings("ignore", "The given buffer is not writable")
+                program = torch.export.load(io.BytesIO(data), extra_files=extra_files)
         except Exception as error:  # Its reader raises whatever the damaged part makes it.
             raise InputError(f"torch cannot load this PT2 archive ({error}). Export it again.") from error
         super().__init__("pt2", embedded_spec(extra_files[SPEC_KEY]), placement)
